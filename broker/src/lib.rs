@@ -1,0 +1,1 @@
+//! The broker: members, rules, signing keys and publishing.

@@ -1,0 +1,3 @@
+//! Short-lived AWS credentials for Kubernetes pods, in any account, on any cluster.
+
+fn main() {}

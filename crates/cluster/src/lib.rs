@@ -1,0 +1,1 @@
+//! The custom resources, and what the servers share of the Kubernetes API.

@@ -1,0 +1,1 @@
+//! ARNs, associations, the resolver and error codes, with no I/O.

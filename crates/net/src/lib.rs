@@ -1,0 +1,1 @@
+//! Bounded HTTP serving, TLS, outbound HTTP and a server's life cycle.

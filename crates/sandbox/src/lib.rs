@@ -1,0 +1,1 @@
+//! A strict STS emulator with faults, for the demo and the tests.

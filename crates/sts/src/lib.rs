@@ -1,0 +1,1 @@
+//! Trades a web identity token for credentials at STS.

@@ -1,0 +1,1 @@
+//! Verifies service account tokens against a cluster's keys.

@@ -1,0 +1,1 @@
+//! Writes IAM trust policies, and explains why one refuses a token.

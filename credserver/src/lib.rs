@@ -1,0 +1,1 @@
+//! The credential server, on a node or as a sidecar.

@@ -1,0 +1,1 @@
+//! The admission webhook and the reconcilers in its pod.
