@@ -1,1 +1,32 @@
-//! ARNs, associations, the resolver and error codes, with no I/O.
+//! What podcred's programs agree on, with no I/O.
+//!
+//! People write an [`AssociationSpec`], as a custom resource or as annotations. The
+//! [`Resolver`] picks the one that applies to a service account and parses its text into
+//! the types of this crate, so a [`Grant`] holds nothing that STS would call malformed.
+
+mod arn;
+mod association;
+mod code;
+mod delivery;
+mod glob;
+mod lifetime;
+pub mod names;
+mod partition;
+mod resolver;
+mod session;
+mod template;
+mod text;
+mod token;
+
+pub use arn::{PolicyArn, RoleArn, RoleTemplate};
+pub use association::{Annotations, AssociationSpec, ClusterAssociationSpec, DurationText};
+pub use code::{Code, Refusal};
+pub use delivery::{Delivery, Mode, Via};
+pub use glob::{Glob, RoleGlob};
+pub use lifetime::Lifetime;
+pub use partition::{Partition, Region};
+pub use resolver::{Decision, Grant, Refused, Resolver, Source, Subject};
+pub use session::{SessionName, SessionPolicy, SessionTemplate};
+pub use template::{ClusterName, Template, Variable, Variables};
+pub use text::Invalid;
+pub use token::Token;

@@ -1,0 +1,114 @@
+//! The labels, annotations, audiences and paths that users' manifests depend on.
+
+use crate::{Annotations, Invalid};
+
+/// The API group of the custom resources.
+pub const GROUP: &str = "podcred.dev";
+/// How podcred's labels and annotations begin.
+pub const PREFIX: &str = "podcred.dev/";
+
+/// Label on a pod or namespace: `always` or `never`.
+pub const INJECT: &str = "podcred.dev/inject";
+/// Label that the webhook sets on a pod, to the mode.
+pub const INJECTED: &str = "podcred.dev/injected";
+/// Annotation on a pod: containers to leave alone.
+pub const SKIP_CONTAINERS: &str = "podcred.dev/skip-containers";
+/// Annotation on a pod: leave instance metadata on.
+pub const KEEP_IMDS: &str = "podcred.dev/keep-imds";
+/// Annotation on a namespace: globs for the roles that it may use.
+pub const ALLOWED_ROLES: &str = "podcred.dev/allowed-roles";
+/// Taint on a node whose credserver is not yet ready.
+pub const NOT_READY_TAINT: &str = "podcred.dev/not-ready";
+
+/// Annotation on a service account: its role.
+pub const ROLE_ARN: &str = "podcred.dev/role-arn";
+/// Annotation on a service account: the session's length.
+pub const DURATION: &str = "podcred.dev/duration";
+/// Annotation on a service account: its pods' region.
+pub const REGION: &str = "podcred.dev/region";
+/// Annotation on a service account or a pod: how credentials reach it.
+pub const MODE: &str = "podcred.dev/mode";
+/// Annotation on a service account: `direct` or `broker`.
+pub const VIA: &str = "podcred.dev/via";
+/// Annotation on a service account: the session name's template.
+pub const SESSION_NAME: &str = "podcred.dev/session-name";
+/// Annotation on a service account: an inline session policy.
+pub const SESSION_POLICY: &str = "podcred.dev/session-policy";
+/// Annotation on a service account: managed session policies, with commas between.
+pub const SESSION_POLICY_ARNS: &str = "podcred.dev/session-policy-arns";
+/// Annotation on a service account: credentials issued before this time are discarded.
+pub const REVOKED_AT: &str = "podcred.dev/revoked-at";
+/// Every annotation of podcred's that a service account may have.
+pub const ACCOUNT_ANNOTATIONS: [&str; 9] = [
+    ROLE_ARN,
+    DURATION,
+    REGION,
+    MODE,
+    VIA,
+    SESSION_NAME,
+    SESSION_POLICY,
+    SESSION_POLICY_ARNS,
+    REVOKED_AT,
+];
+
+/// How IRSA's annotations begin.
+pub const IRSA_PREFIX: &str = "eks.amazonaws.com/";
+/// IRSA's role, on a service account.
+pub const IRSA_ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
+/// IRSA's token audience, on a service account.
+pub const IRSA_AUDIENCE: &str = "eks.amazonaws.com/audience";
+/// IRSA's choice of STS endpoint, on a service account.
+pub const IRSA_REGIONAL_STS: &str = "eks.amazonaws.com/sts-regional-endpoints";
+/// The life of IRSA's token, on a service account or a pod.
+pub const IRSA_TOKEN_EXPIRATION: &str = "eks.amazonaws.com/token-expiration";
+/// The containers that IRSA leaves alone, on a pod.
+pub const IRSA_SKIP_CONTAINERS: &str = "eks.amazonaws.com/skip-containers";
+
+/// The audience of a token that goes to STS.
+pub const STS_AUDIENCE: &str = "sts.amazonaws.com";
+/// The audience of a pod's token with `via: broker`.
+pub const BROKER_POD_AUDIENCE: &str = "podcred";
+/// The audience of the token with which a credserver vouches for its node.
+pub const BROKER_NODE_AUDIENCE: &str = "podcred-broker";
+
+/// The credserver's and the sidecar's one route.
+pub const CREDENTIALS_PATH: &str = "/v1/credentials";
+/// Where pods find their node's credserver.
+pub const DEFAULT_CREDENTIALS_URI: &str = "http://169.254.170.23:2790/v1/credentials";
+/// The projected volume that holds a pod's token.
+pub const TOKEN_VOLUME: &str = "podcred-token";
+/// Where that volume is mounted.
+pub const TOKEN_FOLDER: &str = "/var/run/secrets/podcred.dev/serviceaccount";
+/// The token's path in a container.
+pub const TOKEN_FILE: &str = "/var/run/secrets/podcred.dev/serviceaccount/token";
+/// The variable that points an SDK at a credential server.
+pub const CREDENTIALS_URI_VARIABLE: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
+/// The variable that names the file whose text an SDK sends to that server.
+pub const TOKEN_FILE_VARIABLE: &str = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";
+
+/// The reason of the Event that says a credserver first served a pod.
+pub const SERVED_REASON: &str = "CredentialsServed";
+
+/// The items of an annotation that holds a list, without their spaces.
+pub fn split_list(value: &str) -> impl Iterator<Item = &str> {
+    value
+        .split([',', '\n'])
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
+/// The first of a service account's annotations that begins like podcred's and is not one.
+pub fn unknown_account_annotation(annotations: &Annotations) -> Option<Invalid> {
+    let is_unknown =
+        |name: &&String| name.starts_with(PREFIX) && !ACCOUNT_ANNOTATIONS.contains(&name.as_str());
+    let known = || {
+        ACCOUNT_ANNOTATIONS
+            .map(|name| name.trim_start_matches(PREFIX))
+            .join(", ")
+    };
+    let name = annotations.keys().find(is_unknown)?;
+    Some(Invalid::new(
+        name,
+        format!("is unknown; podcred's are {}", known()),
+    ))
+}

@@ -1,0 +1,379 @@
+//! Which role a service account gets. The webhook, the credserver and every command ask here.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+
+use crate::{
+    Annotations, AssociationSpec, ClusterAssociationSpec, ClusterName, Code, Delivery,
+    DurationText, Invalid, Lifetime, Mode, Region, RoleArn, RoleGlob, RoleTemplate, SessionPolicy,
+    SessionTemplate, Variables, Via, names,
+};
+
+/// The install's settings, which apply to every decision.
+#[derive(Clone, Debug)]
+pub struct Resolver {
+    /// `None` in a command that was not told; a role that needs it is then invalid.
+    pub cluster: Option<ClusterName>,
+    /// Whether `eks.amazonaws.com/role-arn` is a source.
+    pub irsa_annotations: bool,
+    /// For an association that does not say.
+    pub default_via: Via,
+    /// The audience of tokens that go straight to STS.
+    pub audience: String,
+}
+
+/// A service account, and what the cluster says of it alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    /// Its namespace.
+    pub namespace: &'a str,
+    /// Its name.
+    pub service_account: &'a str,
+    /// Its annotations.
+    pub annotations: &'a Annotations,
+    /// The `IamRoleAssociation` of the same name.
+    pub association: Option<&'a AssociationSpec>,
+    /// The namespace's `podcred.dev/allowed-roles`.
+    pub allowed_roles: Option<&'a str>,
+}
+
+/// What a service account gets.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    /// Nothing names a role for it.
+    None,
+    /// It may ask STS or the broker for this.
+    Granted(Grant),
+    /// Something names a role, and it may not ask. No lower source takes that one's place.
+    Refused(Refused),
+}
+
+/// A valid association, for one service account.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    /// What decided.
+    pub source: Source,
+    /// What shapes its pods.
+    pub delivery: Delivery,
+    /// The role.
+    pub role: RoleArn,
+    /// The session's length.
+    pub duration: Lifetime,
+    /// The session's name, once the pod is known.
+    pub session_name: SessionTemplate,
+    /// What narrows the session.
+    pub session_policy: SessionPolicy,
+    /// Credentials issued before this are discarded.
+    pub revoked_at: Option<Timestamp>,
+}
+
+/// An association that is invalid, or that its namespace does not allow.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refused {
+    /// What decided.
+    pub source: Source,
+    /// What shapes its pods.
+    pub delivery: Delivery,
+    /// The role, if it could be read.
+    pub role: Option<RoleArn>,
+    /// `InvalidAssociation` or `DeniedByRule`.
+    pub code: Code,
+    /// The source, the cause and the remedy.
+    pub reason: String,
+}
+
+/// Where a decision came from. Its text is the audit log's `association`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Source {
+    /// The `IamRoleAssociation` of this name, in the service account's namespace.
+    Association(String),
+    /// `podcred.dev/role-arn` on the service account.
+    Annotation,
+    /// `eks.amazonaws.com/role-arn` on the service account.
+    IrsaAnnotation,
+    /// The `ClusterIamRoleAssociation` of this name.
+    ClusterAssociation(String),
+}
+
+impl Resolver {
+    /// Decides for one service account. The order of `cluster_associations` does not matter.
+    pub fn resolve<'a>(
+        &self,
+        subject: &Subject<'a>,
+        cluster_associations: impl IntoIterator<Item = (&'a str, &'a ClusterAssociationSpec)>,
+        now: Timestamp,
+    ) -> Decision {
+        let Some((source, spec)) = self.choose(subject, cluster_associations) else {
+            return Decision::None;
+        };
+        let variables = Variables {
+            cluster: self.cluster.as_ref().map_or("", ClusterName::as_str),
+            namespace: subject.namespace,
+            service_account: subject.service_account,
+            ..Variables::default()
+        };
+        let role = spec.role_arn.trim().parse::<RoleTemplate>();
+        let role = role.and_then(|template| template.render(&variables));
+        let delivery = self.delivery(&source, &spec, subject.annotations);
+
+        let (code, reason) = match grant(&source, &spec, &delivery, &role, subject, now) {
+            Err(mistake) => (Code::InvalidAssociation, mistake.explain(&source)),
+            Ok(grant) => match check_allowed(&grant.role, subject.allowed_roles, &variables) {
+                Ok(()) => return Decision::Granted(grant),
+                Err(reason) => (Code::DeniedByRule, reason),
+            },
+        };
+        let role = role.ok();
+        Decision::Refused(Refused {
+            source,
+            delivery,
+            role,
+            code,
+            reason,
+        })
+    }
+
+    fn choose<'a>(
+        &self,
+        subject: &Subject<'a>,
+        cluster_associations: impl IntoIterator<Item = (&'a str, &'a ClusterAssociationSpec)>,
+    ) -> Option<(Source, Cow<'a, AssociationSpec>)> {
+        let annotated = |name| {
+            let role = subject.annotations.get(name)?;
+            Some(Cow::Owned(AssociationSpec::from_annotations(
+                role,
+                subject.annotations,
+            )))
+        };
+        if let Some(spec) = subject.association {
+            let source = Source::Association(subject.service_account.to_owned());
+            return Some((source, Cow::Borrowed(spec)));
+        }
+        if let Some(spec) = annotated(names::ROLE_ARN) {
+            return Some((Source::Annotation, spec));
+        }
+        // Charts often render IRSA's annotation with no value, and IRSA ignores that.
+        if self.irsa_annotations
+            && let Some(spec) = annotated(names::IRSA_ROLE_ARN)
+            && !spec.role_arn.trim().is_empty()
+        {
+            return Some((Source::IrsaAnnotation, spec));
+        }
+        let (name, spec) = cluster_associations
+            .into_iter()
+            .filter(|(_, spec)| spec.covers(subject.namespace, subject.service_account))
+            .min_by_key(|(name, spec)| (Reverse(spec.priority), *name))?;
+        let source = Source::ClusterAssociation(name.to_owned());
+        Some((source, Cow::Borrowed(&spec.association)))
+    }
+
+    /// Reads what it can: [`grant`] reports the mistakes.
+    fn delivery(
+        &self,
+        source: &Source,
+        spec: &AssociationSpec,
+        annotations: &Annotations,
+    ) -> Delivery {
+        let irsa = |name| {
+            let value = annotations.get(name).map(|value| value.trim());
+            value.filter(|value| *source == Source::IrsaAnnotation && !value.is_empty())
+        };
+        let via = optional(&spec.via)
+            .ok()
+            .flatten()
+            .unwrap_or(self.default_via);
+        let audience = match via {
+            Via::Broker => names::BROKER_POD_AUDIENCE,
+            Via::Direct => irsa(names::IRSA_AUDIENCE).unwrap_or(&self.audience),
+        };
+        Delivery {
+            mode: optional(&spec.mode).ok().flatten(),
+            via,
+            region: optional(&spec.region).ok().flatten(),
+            audience: audience.to_owned(),
+            token_expiration: irsa(names::IRSA_TOKEN_EXPIRATION)
+                .and_then(|seconds| seconds.parse().ok())
+                .map(|seconds: u32| seconds.max(600)),
+            regional_sts: irsa(names::IRSA_REGIONAL_STS)
+                .and_then(|flag| flag.to_ascii_lowercase().parse().ok()),
+        }
+    }
+}
+
+impl Default for Resolver {
+    fn default() -> Self {
+        Self {
+            cluster: None,
+            irsa_annotations: false,
+            default_via: Via::Direct,
+            audience: names::STS_AUDIENCE.to_owned(),
+        }
+    }
+}
+
+fn grant(
+    source: &Source,
+    spec: &AssociationSpec,
+    delivery: &Delivery,
+    role: &Result<RoleArn, Invalid>,
+    subject: &Subject<'_>,
+    now: Timestamp,
+) -> Result<Grant, Mistake> {
+    let field = |name| move |problem| Mistake::Field(name, problem);
+    if matches!(source, Source::Annotation | Source::IrsaAnnotation)
+        && let Some(unknown) = names::unknown_account_annotation(subject.annotations)
+    {
+        return Err(Mistake::Annotation(unknown));
+    }
+    let role = role.clone().map_err(field("roleArn"))?;
+    let duration = spec.duration.as_ref().map(DurationText::parse);
+    let duration = duration.transpose().map_err(field("duration"))?;
+    optional::<Region>(&spec.region).map_err(field("region"))?;
+    optional::<Mode>(&spec.mode).map_err(field("mode"))?;
+    optional::<Via>(&spec.via).map_err(field("via"))?;
+    let session_name = optional(&spec.session_name).map_err(field("sessionName"))?;
+
+    let arns = spec
+        .session_policy_arns
+        .iter()
+        .map(|arn| arn.trim().parse());
+    let arns = arns
+        .collect::<Result<_, _>>()
+        .map_err(field("sessionPolicyArns"))?;
+    let document = spec.session_policy.as_deref().unwrap_or_default();
+    let session_policy = SessionPolicy::new(document, arns).map_err(field("sessionPolicy"))?;
+    session_policy
+        .check_usable_with(&role)
+        .map_err(field("sessionPolicyArns"))?;
+
+    let session_name: SessionTemplate = session_name.unwrap_or_default();
+    let shapes_session = !session_policy.is_empty() || session_name != SessionTemplate::default();
+    if delivery.via == Via::Broker && shapes_session {
+        return Err(Mistake::SessionWithBroker);
+    }
+    Ok(Grant {
+        source: source.clone(),
+        delivery: delivery.clone(),
+        role,
+        duration: duration.unwrap_or_default(),
+        session_name,
+        session_policy,
+        revoked_at: revoked_at(subject.annotations, now).map_err(Mistake::RevokedAt)?,
+    })
+}
+
+fn optional<T: FromStr<Err = Invalid>>(text: &Option<String>) -> Result<Option<T>, Invalid> {
+    text.as_deref().map(|text| text.trim().parse()).transpose()
+}
+
+fn revoked_at(annotations: &Annotations, now: Timestamp) -> Result<Option<Timestamp>, Invalid> {
+    let Some(text) = annotations.get(names::REVOKED_AT) else {
+        return Ok(None);
+    };
+    match text.trim().parse() {
+        Ok(time) if time <= now => Ok(Some(time)),
+        Ok(_) => Err(Invalid::new(
+            text,
+            "is in the future; set it to the present time",
+        )),
+        Err(_) => Err(Invalid::new(
+            text,
+            "is not a time; write one like 2026-01-02T03:04:05Z",
+        )),
+    }
+}
+
+/// A list with a mistake, or with no item, allows nothing.
+fn check_allowed(
+    role: &RoleArn,
+    list: Option<&str>,
+    variables: &Variables<'_>,
+) -> Result<(), String> {
+    let Some(list) = list else { return Ok(()) };
+    let place = || {
+        format!(
+            "{} of namespace {}",
+            names::ALLOWED_ROLES,
+            variables.namespace
+        )
+    };
+    let globs: Vec<RoleGlob> = names::split_list(list)
+        .map(str::parse)
+        .collect::<Result<_, _>>()
+        .map_err(|problem| format!("{} allows nothing, since {problem}", place()))?;
+    if globs.iter().any(|glob| glob.matches(role, variables)) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} does not list {role}; add it there, or use a listed role",
+        place()
+    ))
+}
+
+enum Mistake {
+    Field(&'static str, Invalid),
+    Annotation(Invalid),
+    RevokedAt(Invalid),
+    SessionWithBroker,
+}
+
+impl Mistake {
+    fn explain(&self, source: &Source) -> String {
+        match self {
+            Self::Field(name, problem) => format!("{source}: {name}: {problem}"),
+            Self::Annotation(problem) => format!("the service account's annotation {problem}"),
+            Self::RevokedAt(problem) => {
+                format!("the service account's {}: {problem}", names::REVOKED_AT)
+            }
+            Self::SessionWithBroker => format!(
+                "{source}: with via: broker, the broker's rules set sessionName, sessionPolicy \
+                 and sessionPolicyArns; remove them, or set via: direct"
+            ),
+        }
+    }
+}
+
+impl Decision {
+    /// What decided, if anything did.
+    pub fn source(&self) -> Option<&Source> {
+        self.parts().map(|(source, ..)| source)
+    }
+
+    /// What shapes the pods, if anything decided.
+    pub fn delivery(&self) -> Option<&Delivery> {
+        self.parts().map(|(_, delivery, _)| delivery)
+    }
+
+    /// The role that was asked for, granted or not.
+    pub fn role(&self) -> Option<&RoleArn> {
+        self.parts().and_then(|(.., role)| role)
+    }
+
+    fn parts(&self) -> Option<(&Source, &Delivery, Option<&RoleArn>)> {
+        match self {
+            Self::None => None,
+            Self::Granted(grant) => Some((&grant.source, &grant.delivery, Some(&grant.role))),
+            Self::Refused(refused) => {
+                Some((&refused.source, &refused.delivery, refused.role.as_ref()))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Association(name) => write!(f, "IamRoleAssociation/{name}"),
+            Self::Annotation => write!(f, "annotation/{}", names::ROLE_ARN),
+            Self::IrsaAnnotation => write!(f, "annotation/{}", names::IRSA_ROLE_ARN),
+            Self::ClusterAssociation(name) => write!(f, "ClusterIamRoleAssociation/{name}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
