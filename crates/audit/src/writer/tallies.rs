@@ -1,0 +1,158 @@
+//! Events too frequent for a line each. They are counted, and written once a heartbeat.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use podcred_model::Code;
+
+use super::queue::Pending;
+use super::{Shared, lock};
+use crate::entry::Fields;
+use crate::{Entry, Event};
+
+/// Kinds of refusal told apart in one heartbeat, for verified callers and again for the others.
+/// Past it, a refusal is counted under its code alone.
+pub(super) const KINDS: usize = 256;
+
+/// Counts repeats of one line. The count is written at each heartbeat, at shutdown, and when the
+/// last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct Repeats(Arc<Tally>);
+
+impl Repeats {
+    pub(super) fn new(fields: Fields, shared: &Arc<Shared>) -> Self {
+        let tally = Arc::new(Tally {
+            count: AtomicU64::new(0),
+            fields,
+            shared: Arc::downgrade(shared),
+        });
+        let mut all = lock(&shared.tallies.repeats);
+        if all.len() == all.capacity() {
+            all.retain(|tally| tally.strong_count() > 0);
+        }
+        all.push(Arc::downgrade(&tally));
+        Self(tally)
+    }
+
+    /// Counts one more, with one atomic increment.
+    #[inline]
+    pub fn add(&self) {
+        self.0.count.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Tally {
+    count: AtomicU64,
+    fields: Fields,
+    shared: Weak<Shared>,
+}
+
+impl Tally {
+    fn take_line(&self) -> Option<Pending> {
+        let count = self.count.swap(0, Ordering::Relaxed);
+        (count > 0).then(|| Pending::new(self.fields.clone(), Some(count)))
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        if let (Some(line), Some(shared)) = (self.take_line(), self.shared.upgrade()) {
+            shared.queue.push(line);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tallies {
+    repeats: Mutex<Vec<Weak<Tally>>>,
+    verified: Mutex<HashMap<Refusal, (Fields, u64)>>,
+    unverified: Mutex<HashMap<(Code, Option<IpAddr>), u64>>,
+}
+
+/// What makes two refusals of verified pods the same. Their messages may differ by a request id.
+#[derive(PartialEq, Eq, Hash)]
+struct Refusal {
+    code: Option<Code>,
+    cluster: Option<String>,
+    namespace: Option<String>,
+    service_account: Option<String>,
+    pod_uid: Option<String>,
+    role_arn: Option<String>,
+    client_ip: Option<IpAddr>,
+}
+
+impl Tallies {
+    /// Counts a repeat, or gives the entry back if it is the first of its kind.
+    pub(super) fn count_verified(&self, entry: Entry) -> Option<Fields> {
+        let refusal = Refusal {
+            code: entry.code,
+            cluster: entry.cluster.clone(),
+            namespace: entry.namespace.clone(),
+            service_account: entry.service_account.clone(),
+            pod_uid: entry.pod_uid.clone(),
+            role_arn: entry.role_arn.clone(),
+            client_ip: entry.client_ip,
+        };
+        let mut kinds = lock(&self.verified);
+        if let Some((_, repeats)) = kinds.get_mut(&refusal) {
+            *repeats += 1;
+            return None;
+        }
+        if let Some(code) = entry.code.filter(|_| kinds.len() >= KINDS) {
+            self.count_unverified(code, None);
+            return None;
+        }
+        let fields = entry.encode();
+        if kinds.len() < KINDS {
+            kinds.insert(refusal, (fields.clone(), 0));
+        }
+        Some(fields)
+    }
+
+    pub(super) fn count_unverified(&self, code: Code, client_ip: Option<IpAddr>) {
+        let mut kinds = lock(&self.unverified);
+        let fits = kinds.len() < KINDS || kinds.contains_key(&(code, client_ip));
+        *kinds.entry((code, client_ip.filter(|_| fits))).or_default() += 1;
+    }
+
+    pub(super) fn take_due(&self) -> VecDeque<Due> {
+        let mut due = VecDeque::new();
+        let mut repeats = lock(&self.repeats);
+        repeats.retain(|tally| tally.strong_count() > 0);
+        due.extend(repeats.iter().cloned().map(Due::Repeats));
+        drop(repeats);
+
+        let verified = std::mem::take(&mut *lock(&self.verified));
+        let repeated = verified.into_values().filter(|(_, count)| *count > 0);
+        due.extend(repeated.map(|(fields, count)| Due::Refusals(fields, count)));
+
+        let unverified = std::mem::take(&mut *lock(&self.unverified));
+        due.extend(unverified.into_iter().map(|((code, client_ip), count)| {
+            let entry = Entry {
+                code: Some(code),
+                client_ip,
+                ..Entry::new(Event::Denied)
+            };
+            Due::Refusals(entry.encode(), count)
+        }));
+        due
+    }
+}
+
+/// A count to write. Repeats are read only at their turn, so no heartbeat copies every pod's line.
+pub(super) enum Due {
+    Repeats(Weak<Tally>),
+    Refusals(Fields, u64),
+}
+
+impl Due {
+    pub(super) fn into_line(self) -> Option<Pending> {
+        match self {
+            Self::Repeats(tally) => tally.upgrade()?.take_line(),
+            Self::Refusals(fields, count) => Some(Pending::new(fields, Some(count))),
+        }
+    }
+}
