@@ -19,6 +19,7 @@ pub type Annotations = BTreeMap<String, String>;
 /// The role that a service account asks for, and how.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = broker_rules()))]
 pub struct AssociationSpec {
     /// The IAM role, in any account. Its path and name may hold {cluster}, {namespace} and {serviceAccount}.
     #[schemars(length(max = 2048), extend("x-kubernetes-validations" = role_rules()))]
@@ -194,5 +195,15 @@ fn session_name_rules() -> Value {
         "rule": "size(self.trim()) >= 2 && self.trim().matches(\
                  '^([A-Za-z0-9_+=,.@-]|[{](cluster|namespace|serviceAccount|pod|node)[}])*$')",
         "message": "must be 2 or more letters, digits, _+=,.@- and the variables {cluster}, {namespace}, {serviceAccount}, {pod} and {node}",
+    }])
+}
+
+fn broker_rules() -> Value {
+    json!([{
+        "rule": "!has(self.via) || self.via != 'broker' || \
+                 (!has(self.sessionName) || self.sessionName == '{cluster}.{namespace}.{pod}') && \
+                 (!has(self.sessionPolicy) || self.sessionPolicy == '') && \
+                 (!has(self.sessionPolicyArns) || size(self.sessionPolicyArns) == 0)",
+        "message": "with via: broker, the broker's rules set sessionName, sessionPolicy and sessionPolicyArns; remove them",
     }])
 }

@@ -40,6 +40,13 @@ impl Glob {
         self.pattern.is_none()
     }
 
+    /// Whether it has only the characters of Kubernetes names, and wildcards.
+    pub fn can_match_a_name(&self) -> bool {
+        let is_allowed =
+            |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'*' | b'?');
+        !self.text.is_empty() && self.text.bytes().all(is_allowed)
+    }
+
     /// Whether the whole name matches.
     pub fn matches(&self, name: &str) -> bool {
         match &self.pattern {

@@ -17,6 +17,8 @@ pub const SKIP_CONTAINERS: &str = "podcred.dev/skip-containers";
 pub const KEEP_IMDS: &str = "podcred.dev/keep-imds";
 /// Annotation on a namespace: globs for the roles that it may use.
 pub const ALLOWED_ROLES: &str = "podcred.dev/allowed-roles";
+/// Label on a namespace: podcred takes its pods over from IRSA and EKS Pod Identity.
+pub const TAKEOVER: &str = "podcred.dev/takeover";
 /// Taint on a node whose credserver is not yet ready.
 pub const NOT_READY_TAINT: &str = "podcred.dev/not-ready";
 

@@ -116,8 +116,7 @@ impl Resolver {
             service_account: subject.service_account,
             ..Variables::default()
         };
-        let role = spec.role_arn.trim().parse::<RoleTemplate>();
-        let role = role.and_then(|template| template.render(&variables));
+        let role = spec.render_role(&variables);
         let delivery = self.delivery(&source, &spec, subject.annotations);
 
         let (code, reason) = match grant(&source, &spec, &delivery, &role, subject, now) {
@@ -204,6 +203,34 @@ impl Resolver {
     }
 }
 
+impl AssociationSpec {
+    /// Finds the mistakes that do not depend on who uses it, as the API server does at
+    /// `kubectl apply`. The error is the field's name and its problem.
+    pub fn check(&self) -> Result<(), (&'static str, Invalid)> {
+        let subject = Subject {
+            namespace: "",
+            service_account: "",
+            annotations: &Annotations::new(),
+            association: None,
+            allowed_roles: None,
+        };
+        let source = Source::Annotation;
+        let delivery = Resolver::default().delivery(&source, self, subject.annotations);
+        let role = self.render_role(&Variables::SHORTEST);
+        match grant(&source, self, &delivery, &role, &subject, Timestamp::MIN) {
+            Err(Mistake::Field(name, problem)) => Err((name, problem)),
+            _ => Ok(()),
+        }
+    }
+
+    fn render_role(&self, variables: &Variables<'_>) -> Result<RoleArn, Invalid> {
+        self.role_arn
+            .trim()
+            .parse::<RoleTemplate>()?
+            .render(variables)
+    }
+}
+
 impl Default for Resolver {
     fn default() -> Self {
         Self {
@@ -253,7 +280,9 @@ fn grant(
     let session_name: SessionTemplate = session_name.unwrap_or_default();
     let shapes_session = !session_policy.is_empty() || session_name != SessionTemplate::default();
     if delivery.via == Via::Broker && shapes_session {
-        return Err(Mistake::SessionWithBroker);
+        let problem = "leaves sessionName, sessionPolicy and sessionPolicyArns to the broker's \
+                       rules; remove them, or set via: direct";
+        return Err(Mistake::Field("via", Invalid::new("broker", problem)));
     }
     Ok(Grant {
         source: source.clone(),
@@ -318,7 +347,6 @@ enum Mistake {
     Field(&'static str, Invalid),
     Annotation(Invalid),
     RevokedAt(Invalid),
-    SessionWithBroker,
 }
 
 impl Mistake {
@@ -329,10 +357,6 @@ impl Mistake {
             Self::RevokedAt(problem) => {
                 format!("the service account's {}: {problem}", names::REVOKED_AT)
             }
-            Self::SessionWithBroker => format!(
-                "{source}: with via: broker, the broker's rules set sessionName, sessionPolicy \
-                 and sessionPolicyArns; remove them, or set via: direct"
-            ),
         }
     }
 }

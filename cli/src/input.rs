@@ -1,0 +1,193 @@
+//! Where the commands read from: manifests with `-f`, or else the cluster.
+
+use std::fmt::{self, Debug};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::Context;
+use jiff::Timestamp;
+use kube::api::ListParams;
+use kube::{Api, Client, Resource};
+use podcred_cluster::{
+    ApiError, AssociationsFile, ClusterIamRoleAssociation, Facts, Index, Key, Manifests,
+    ResolverArgs,
+};
+use podcred_model::{ClusterName, Decision, Resolver};
+use serde::de::DeserializeOwned;
+
+/// kubectl's way to pick a cluster.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct KubeArgs {
+    /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+}
+
+impl KubeArgs {
+    pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(podcred_cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
+    }
+}
+
+/// Manifests on disk.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct FileArgs {
+    /// A manifest file, a folder of them, or - for standard input; may be repeated
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    pub(crate) files: Vec<PathBuf>,
+    /// The namespace of manifests that name none
+    #[arg(short, long, default_value = "default")]
+    pub(crate) namespace: String,
+}
+
+impl FileArgs {
+    /// `None` without `-f`.
+    pub(crate) fn read(&self) -> anyhow::Result<Option<Manifests>> {
+        let manifests =
+            (!self.files.is_empty()).then(|| Manifests::read(&self.files, &self.namespace));
+        Ok(manifests.transpose()?)
+    }
+}
+
+/// The install's settings, for a command that must decide as its servers do.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "The install's settings")]
+pub(crate) struct InstallArgs {
+    /// The cluster's name, for templates that use {cluster}
+    #[arg(long, env = "PODCRED_CLUSTER_NAME", value_name = "NAME")]
+    pub(crate) cluster_name: Option<ClusterName>,
+    #[command(flatten)]
+    pub(crate) resolving: ResolverArgs,
+}
+
+impl InstallArgs {
+    pub(crate) fn resolver(&self) -> Resolver {
+        self.resolving.resolver(self.cluster_name.clone())
+    }
+
+    /// Adds the associations of `--associations`, if it was given.
+    pub(crate) fn load_file(&self, index: &mut Index) -> anyhow::Result<()> {
+        if let Some(path) = &self.resolving.associations {
+            AssociationsFile::load(path, index)?;
+        }
+        Ok(())
+    }
+}
+
+/// Everything that a command needs to decide for one service account.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct SourceArgs {
+    #[command(flatten)]
+    pub(crate) files: FileArgs,
+    #[command(flatten)]
+    pub(crate) kube: KubeArgs,
+    #[command(flatten)]
+    pub(crate) install: InstallArgs,
+}
+
+/// A decision, with what it was made from.
+pub(crate) struct Resolved {
+    pub(crate) decision: Decision,
+    pub(crate) facts: Facts,
+    pub(crate) index: Index,
+    pub(crate) resolver: Resolver,
+}
+
+impl SourceArgs {
+    pub(crate) async fn resolve(&self, account: &Name) -> anyhow::Result<Resolved> {
+        let Name { namespace, name } = account;
+        let (facts, mut index) = match self.files.read()? {
+            Some(manifests) => (manifests.index.facts(namespace, name), manifests.index),
+            None => {
+                let client = self.kube.connect().await?;
+                let facts = Facts::read(&client, namespace, name).await?;
+                let mut index = Index::default();
+                let api = Api::<ClusterIamRoleAssociation>::all(client);
+                list(&api, ListParams::default(), |object| {
+                    index
+                        .cluster_associations
+                        .insert(Key::of(&object.metadata), object.spec.0);
+                })
+                .await?;
+                (facts, index)
+            }
+        };
+        self.install.load_file(&mut index)?;
+        let resolver = self.install.resolver();
+        let decision = index.resolve_with(&facts, &resolver, namespace, name, Timestamp::now());
+        Ok(Resolved {
+            decision,
+            facts,
+            index,
+            resolver,
+        })
+    }
+}
+
+/// Visits every object of a list, a page at a time.
+pub(crate) async fn list<K>(
+    api: &Api<K>,
+    params: ListParams,
+    mut visit: impl FnMut(K),
+) -> Result<(), ApiError>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+    let action = format!("list {}", K::plural(&()));
+    let mut params = params.limit(500);
+    loop {
+        let page = tokio::time::timeout(PAGE_TIMEOUT, api.list(&params))
+            .await
+            .map_err(|_| ApiError::new(&action, "the API server did not answer in time"))?
+            .map_err(|error| ApiError::from_kube(&action, &error))?;
+        page.items.into_iter().for_each(&mut visit);
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(()),
+        }
+    }
+}
+
+/// `NAMESPACE/NAME`. Both parts have only the characters that Kubernetes allows, so they
+/// are safe in a URL, a policy and a shell command.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Name {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl FromStr for Name {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let is_name = |part: &str, longest: usize, punctuation: &str| {
+            part.len() <= longest
+                && part.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && part.chars().all(|c| {
+                    c.is_ascii_lowercase() || c.is_ascii_digit() || punctuation.contains(c)
+                })
+        };
+        let (namespace, name) = text
+            .trim()
+            .split_once('/')
+            .filter(|(namespace, name)| is_name(namespace, 63, "-") && is_name(name, 253, "-."))
+            .context(
+                "write NAMESPACE/NAME, in lower-case letters, digits and dashes, like payments/api",
+            )?;
+        Ok(Self {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
