@@ -1,0 +1,270 @@
+//! Conditional writes to S3. Two signed requests do not justify the S3 SDK's build time.
+
+use std::time::{Duration, SystemTime};
+
+use aws_config::SdkConfig;
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials as _;
+use aws_sigv4::http_request::{
+    PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+    UriPathNormalizationMode, sign,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use aws_types::service_config::ServiceConfigKey;
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH};
+use http::{Request, Response, StatusCode, request};
+use podcred_model::Region;
+use podcred_net::Outbound;
+use serde::Deserialize;
+
+use super::{PublishError, REQUEST_TIMEOUT, Stored, Written, access, send};
+use crate::aws::{self, Aws};
+
+/// S3 asks its callers to retry a 5xx.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+
+pub(super) struct Bucket {
+    /// Of the prefix, with no slash at the end.
+    url: String,
+    region: String,
+    credentials: Credentials,
+    outbound: Outbound,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct S3Error {
+    code: String,
+    message: String,
+}
+
+impl Bucket {
+    pub(super) async fn open(
+        name: &str,
+        prefix: &str,
+        outbound: Outbound,
+    ) -> Result<Self, PublishError> {
+        let failed = |reason: String| access(format!("s3://{name}"), reason);
+        let find = async {
+            let config = Aws::new(outbound.clone()).config(None).await;
+            let provider = config
+                .credentials_provider()
+                .ok_or("there are no AWS credentials")?;
+            let credentials = provider.provide_credentials().await.map_err(|error| {
+                format!(
+                    "there are no AWS credentials; set AWS_PROFILE: {}",
+                    aws::causes(&error)
+                )
+            })?;
+            Ok((config, credentials))
+        };
+        let (config, credentials) = tokio::time::timeout(REQUEST_TIMEOUT, find)
+            .await
+            .unwrap_or_else(|_| Err("looking for AWS credentials timed out".to_owned()))
+            .map_err(failed)?;
+
+        let region = config.region().map(ToString::to_string);
+        let (url, region) = match (own_endpoint(&config), region) {
+            (Some(endpoint), region) => (
+                format!("{}/{name}", endpoint.trim_end_matches('/')),
+                region.unwrap_or_else(|| "us-east-1".to_owned()),
+            ),
+            (None, Some(region)) => {
+                let parsed: Region = region.parse().map_err(|error| failed(format!("{error}")))?;
+                (aws_url(name, &parsed), region)
+            }
+            (None, None) => return Err(failed("no AWS region is set; set AWS_REGION".to_owned())),
+        };
+        Ok(Self {
+            url: url + prefix,
+            region,
+            credentials,
+            outbound,
+        })
+    }
+
+    pub(super) async fn read(&self, path: &str) -> Result<Option<Stored>, PublishError> {
+        let url = format!("{}{path}", self.url);
+        let response = self.call(Request::get(&url), Bytes::new(), &url).await?;
+        if response.status() == StatusCode::OK {
+            let etag = response.headers().get(ETAG).cloned();
+            return Ok(Some(Stored {
+                bytes: response.into_body(),
+                etag,
+            }));
+        }
+        match S3Error::of(&response) {
+            error if error.code == "NoSuchKey" => Ok(None),
+            error => Err(access(url, error.explain(&response, &self.region))),
+        }
+    }
+
+    pub(super) async fn write(
+        &self,
+        path: &str,
+        text: String,
+        over: Option<&Stored>,
+    ) -> Result<Written, PublishError> {
+        let url = format!("{}{path}", self.url);
+        let request = Request::put(&url)
+            .header(CONTENT_TYPE, "application/json")
+            // So that a CDN in front passes a removal on within a minute.
+            .header(CACHE_CONTROL, "max-age=60");
+        let request = match over.map(|stored| &stored.etag) {
+            None => request.header(IF_NONE_MATCH, "*"),
+            Some(Some(etag)) => request.header(IF_MATCH, etag),
+            Some(None) => {
+                return Err(access(
+                    url,
+                    "the server gives no ETag, so a write could lose another's key",
+                ));
+            }
+        };
+        let response = self.call(request, text.into(), &url).await?;
+        match response.status() {
+            StatusCode::OK => Ok(Written::Done),
+            StatusCode::PRECONDITION_FAILED | StatusCode::CONFLICT => Ok(Written::Conflict),
+            _ => Err(access(
+                url,
+                S3Error::of(&response).explain(&response, &self.region),
+            )),
+        }
+    }
+
+    async fn call(
+        &self,
+        request: request::Builder,
+        body: Bytes,
+        url: &str,
+    ) -> Result<Response<Bytes>, PublishError> {
+        let mut request = request.body(body).map_err(|error| access(url, error))?;
+        self.sign(&mut request)
+            .map_err(|error| access(url, error))?;
+        for pause in RETRY_PAUSES {
+            let response = send(request.clone(), &self.outbound).await?;
+            if !response.status().is_server_error() {
+                return Ok(response);
+            }
+            tokio::time::sleep(pause).await;
+        }
+        send(request, &self.outbound).await
+    }
+
+    fn sign(&self, request: &mut Request<Bytes>) -> Result<(), Box<dyn std::error::Error>> {
+        let mut settings = SigningSettings::default();
+        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+        settings.percent_encoding_mode = PercentEncodingMode::Single;
+        settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+        let identity = self.credentials.clone().into();
+        let params = SigningParams::builder()
+            .identity(&identity)
+            .region(&self.region)
+            .name("s3")
+            .time(SystemTime::now())
+            .settings(settings)
+            .build()?;
+        let headers = request.headers().iter();
+        let headers =
+            headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let body = SignableBody::Bytes(request.body());
+        let signable = SignableRequest::new(
+            request.method().as_str(),
+            request.uri().to_string(),
+            headers,
+            body,
+        )?;
+        let (instructions, _) = sign(signable, &params.into())?.into_parts();
+        instructions.apply_to_request_http1x(request);
+        Ok(())
+    }
+}
+
+/// `AWS_ENDPOINT_URL_S3`, `AWS_ENDPOINT_URL` or the profile's `endpoint_url`, as in any SDK.
+fn own_endpoint(config: &SdkConfig) -> Option<String> {
+    let key = ServiceConfigKey::builder().service_id("S3");
+    let key = key
+        .env("AWS_ENDPOINT_URL")
+        .profile("endpoint_url")
+        .build()
+        .ok()?;
+    let for_s3 = config
+        .service_config()
+        .and_then(|services| services.load_config(key));
+    for_s3.or_else(|| config.endpoint_url().map(str::to_owned))
+}
+
+fn aws_url(bucket: &str, region: &Region) -> String {
+    let host = format!("s3.{region}.{}", region.partition().dns_suffix());
+    // S3's wildcard certificate does not cover a name with dots.
+    if bucket.contains('.') {
+        format!("https://{host}/{bucket}")
+    } else {
+        format!("https://{bucket}.{host}")
+    }
+}
+
+impl S3Error {
+    fn of(response: &Response<Bytes>) -> Self {
+        quick_xml::de::from_reader(&response.body()[..]).unwrap_or_default()
+    }
+
+    fn explain(&self, response: &Response<Bytes>, region: &str) -> String {
+        let home = response
+            .headers()
+            .get("x-amz-bucket-region")
+            .and_then(|value| value.to_str().ok());
+        let Self { code, message } = self;
+        match (home, code.as_str()) {
+            (Some(home), _) if home != region => {
+                format!("the bucket is in {home}; set AWS_REGION={home}")
+            }
+            (_, "") => format!("it answers {}", response.status()),
+            (_, "AccessDenied") => format!(
+                "{code}: {message} (`podcred iam-policy --publisher LOCATION` prints what is needed)"
+            ),
+            _ => format!("{code}: {message}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_bucket_in_any_partition() {
+        for (bucket, region, expected) in [
+            (
+                "acme",
+                "eu-west-1",
+                "https://acme.s3.eu-west-1.amazonaws.com",
+            ),
+            (
+                "acme",
+                "cn-north-1",
+                "https://acme.s3.cn-north-1.amazonaws.com.cn",
+            ),
+            (
+                "id.acme",
+                "eusc-de-east-1",
+                "https://s3.eusc-de-east-1.amazonaws.eu/id.acme",
+            ),
+        ] {
+            assert_eq!(aws_url(bucket, &region.parse().unwrap()), expected);
+        }
+    }
+
+    #[test]
+    fn a_redirect_names_the_region_to_set() {
+        let body = Bytes::from("<Error><Code>PermanentRedirect</Code></Error>");
+        let response = Response::builder()
+            .status(301)
+            .header("x-amz-bucket-region", "eu-west-1");
+        let response = response.body(body).unwrap();
+        assert_eq!(
+            S3Error::of(&response).explain(&response, "us-east-1"),
+            "the bucket is in eu-west-1; set AWS_REGION=eu-west-1"
+        );
+    }
+}
