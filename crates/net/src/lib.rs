@@ -15,6 +15,8 @@ mod outbound;
 mod proxy;
 mod server;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub use admin::{probe, registry, serve_admin, serve_probe};

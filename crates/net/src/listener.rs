@@ -3,13 +3,12 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use socket2::{Domain, Socket, Type};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::net::UnixListener;
+use tokio::net::{TcpStream, UnixListener};
 use tokio_util::sync::CancellationToken;
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -18,7 +17,9 @@ const BACKLOG: i32 = 4096;
 /// A listening TCP socket, for [`Server::serve`](crate::Server::serve).
 #[derive(Debug)]
 pub struct Listener {
-    pub(crate) socket: AsyncFd<TcpListener>,
+    /// Held as a stream, for its readiness alone: tokio's listener would register each accepted
+    /// socket with the reactor, which many never need.
+    pub(crate) socket: TcpStream,
     address: SocketAddr,
     /// For an inherited socket: fires when this process should begin to accept on it.
     pub(crate) turn: Option<CancellationToken>,
@@ -40,7 +41,7 @@ impl Listener {
     pub(crate) fn adopt(socket: TcpListener, turn: Option<CancellationToken>) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let address = socket.local_addr()?;
-        let socket = AsyncFd::with_interest(socket, Interest::READABLE)?;
+        let socket = TcpStream::from_std(OwnedFd::from(socket).into())?;
         Ok(Self {
             socket,
             address,

@@ -48,14 +48,26 @@ struct Shared {
 impl Outbound {
     /// Reads the extra CA and the proxy variables.
     pub fn new(args: &OutboundArgs) -> Result<Self, TlsError> {
-        Self::with_proxies(args, Matcher::from_env())
+        Self::with_extra_pem(args, None)
     }
 
-    pub(crate) fn with_proxies(args: &OutboundArgs, proxies: Matcher) -> Result<Self, TlsError> {
-        let extra_roots = match &args.extra_ca {
+    /// Like [`new`](Self::new), but also trusts the certificates in `pem`.
+    pub fn with_extra_pem(args: &OutboundArgs, pem: Option<&str>) -> Result<Self, TlsError> {
+        Self::build(args, pem, Matcher::from_env())
+    }
+
+    pub(crate) fn build(
+        args: &OutboundArgs,
+        pem: Option<&str>,
+        proxies: Matcher,
+    ) -> Result<Self, TlsError> {
+        let mut extra_roots = match &args.extra_ca {
             Some(path) => tls::read_roots(path)?,
             None => RootCertStore::empty(),
         };
+        if let Some(pem) = pem {
+            tls::add_roots(&mut extra_roots, pem.as_bytes())?;
+        }
         Ok(Self(Arc::new(Shared {
             extra_roots,
             proxies: Proxies::new(proxies),

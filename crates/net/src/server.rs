@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -21,7 +22,7 @@ use rustix::io::Errno;
 use rustix::net::SocketFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
@@ -197,18 +198,20 @@ where
 
     async fn accept_forever(self: &Arc<Self>, listener: &Listener) {
         let mut failing = false;
-        while let Ok(mut readable) = listener.socket.readable().await {
-            match (0..ACCEPT_BATCH).try_for_each(|_| self.accept_one(listener)) {
-                Ok(()) | Err(Errno::CONNABORTED | Errno::INTR) => tokio::task::yield_now().await,
-                Err(Errno::AGAIN) => {
-                    failing = false;
-                    readable.clear_ready();
-                }
-                Err(error) => {
+        while listener.socket.readable().await.is_ok() {
+            let batch = || (0..ACCEPT_BATCH).try_for_each(|_| Ok(self.accept_one(listener)?));
+            let Err(error) = listener.socket.try_io(Interest::READABLE, batch) else {
+                tokio::task::yield_now().await;
+                continue;
+            };
+            match error.kind() {
+                ErrorKind::WouldBlock => failing = false,
+                ErrorKind::ConnectionAborted | ErrorKind::Interrupted => {}
+                _ => {
                     if !std::mem::replace(&mut failing, true) {
                         tracing::warn!(%error, "cannot accept connections; retrying");
                     }
-                    if matches!(error, Errno::MFILE | Errno::NFILE) {
+                    if let Some(Errno::MFILE | Errno::NFILE) = Errno::from_io_error(&error) {
                         self.connections().evict_for(self.limits.connections);
                     }
                     sleep(SHORT_PAUSE).await;

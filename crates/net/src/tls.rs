@@ -109,14 +109,16 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 
 pub(crate) fn read_roots(path: &Path) -> Result<RootCertStore, TlsError> {
     let mut roots = RootCertStore::empty();
-    certificates(&read_file(path, MAX_PEM)?)
-        .and_then(|all| {
-            all.into_iter()
-                .try_for_each(|root| roots.add(root))
-                .map_err(TlsError::UnusableRoot)
-        })
+    add_roots(&mut roots, &read_file(path, MAX_PEM)?)
         .map_err(|error| error.in_files(&[path.to_owned()]))?;
     Ok(roots)
+}
+
+pub(crate) fn add_roots(roots: &mut RootCertStore, pem: &[u8]) -> Result<(), TlsError> {
+    certificates(pem)?
+        .into_iter()
+        .try_for_each(|root| roots.add(root))
+        .map_err(TlsError::UnusableRoot)
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
