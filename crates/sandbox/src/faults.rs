@@ -1,0 +1,81 @@
+//! Ways to make STS misbehave.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::calls::Call;
+
+/// An effect, and the calls that suffer it.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fault {
+    /// What happens.
+    #[serde(flatten)]
+    pub effect: Effect,
+    /// Only calls for this role.
+    pub role_arn: Option<String>,
+    /// Only this many more calls.
+    pub times: Option<u32>,
+}
+
+/// What a fault does. `Latency` and `Lifetime` add to any other; of the rest, the first wins.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Effect {
+    /// Answers late.
+    Latency {
+        /// How late.
+        seconds: f64,
+    },
+    /// Issues credentials that end early, so that a test need not wait for a refresh.
+    Lifetime {
+        /// How long they last.
+        seconds: u32,
+    },
+    /// Answers `Throttling`.
+    Throttle,
+    /// Answers with an error.
+    Error {
+        /// 500 by default.
+        status: Option<u16>,
+        /// `InternalFailure` by default.
+        code: Option<String>,
+    },
+    /// Says nothing until the faults are replaced, then closes the connection.
+    Hang,
+    /// Closes the connection with no answer.
+    Cut,
+    /// Answers 200 with something that is no credential.
+    Rubbish {
+        /// Broken HTML by default.
+        body: Option<String>,
+    },
+}
+
+/// What the faults do to one call.
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) delay: Duration,
+    pub(crate) lifetime: Option<u32>,
+    pub(crate) failure: Option<Effect>,
+}
+
+pub(crate) fn plan(faults: &mut [Fault], call: &Call) -> Plan {
+    let mut plan = Plan::default();
+    for fault in faults {
+        if fault.times == Some(0) || (fault.role_arn.is_some() && fault.role_arn != call.role_arn) {
+            continue;
+        }
+        match &fault.effect {
+            Effect::Latency { seconds } => {
+                plan.delay = Duration::try_from_secs_f64(*seconds).unwrap_or_default();
+            }
+            Effect::Lifetime { seconds } => plan.lifetime = Some(*seconds),
+            _ if plan.failure.is_some() => continue,
+            failure => plan.failure = Some(failure.clone()),
+        }
+        fault.times = fault.times.map(|times| times - 1);
+    }
+    plan
+}

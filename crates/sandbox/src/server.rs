@@ -1,0 +1,172 @@
+//! Takes connections, and leads each call through the faults to its action.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use axum::{Extension, Router};
+use http::request::Parts;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use jiff::Timestamp;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::answer::{self, Refusal};
+use crate::calls::Call;
+use crate::faults::{self, Effect};
+use crate::parameters::Form;
+use crate::{Sandbox, lock, signed, web_identity};
+
+#[derive(Clone, Copy)]
+struct Connection(u64);
+
+/// Marks a response that must not be sent.
+#[derive(Clone, Copy)]
+struct Cut;
+
+pub(crate) fn routes(sandbox: &Sandbox) -> Router {
+    Router::new()
+        .route("/", any(handle))
+        .with_state(sandbox.clone())
+}
+
+pub(crate) async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) {
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors: wait for some to close.
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let (tls, routes) = (tls.clone(), routes.clone());
+        tokio::spawn(async move {
+            stream.set_nodelay(true)?;
+            match tls {
+                Some(tls) => serve_connection(tls.accept(stream).await?, routes).await,
+                None => serve_connection(stream, routes).await,
+            }
+        });
+    }
+}
+
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    routes: Router,
+) -> io::Result<()> {
+    static CONNECTIONS: AtomicU64 = AtomicU64::new(1);
+    let connection = Connection(CONNECTIONS.fetch_add(1, Ordering::Relaxed));
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request| {
+        request.extensions_mut().insert(connection);
+        let response = routes.call(request);
+        async move {
+            let Ok(response) = response.await;
+            match response.extensions().get::<Cut>() {
+                Some(Cut) => Err(io::Error::from(io::ErrorKind::ConnectionAborted)),
+                None => Ok(response),
+            }
+        }
+    });
+    hyper::server::conn::http1::Builder::new()
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .map_err(io::Error::other)
+}
+
+async fn handle(
+    State(Sandbox(state)): State<Sandbox>,
+    Extension(connection): Extension<Connection>,
+    request: Parts,
+    body: Bytes,
+) -> Response {
+    let form = Form::parse(request.uri.query().unwrap_or_default(), &body);
+    let mut call = describe(&request, &form, connection);
+    lock(&state.calls).begin(&mut call);
+    let mut faults_changed = state.faults_changed.subscribe();
+    let plan = faults::plan(&mut lock(&state.faults), &call);
+    if !plan.delay.is_zero() {
+        tokio::time::sleep(plan.delay).await;
+    }
+
+    let response = match plan.failure {
+        Some(Effect::Hang) => {
+            faults_changed.changed().await.ok();
+            cut(&mut call)
+        }
+        Some(Effect::Cut) => cut(&mut call),
+        Some(Effect::Rubbish { body }) => {
+            call.outcome = "Rubbish".to_owned();
+            let body = body.unwrap_or_else(|| "<html><h1>It works<".to_owned());
+            answer::respond(200, &call.request_id, body)
+        }
+        Some(Effect::Throttle) => {
+            refuse(Refusal::new(400, "Throttling", "Rate exceeded"), &mut call)
+        }
+        Some(Effect::Error { status, code }) => {
+            let code = code.as_deref().unwrap_or("InternalFailure");
+            let refusal = Refusal::new(status.unwrap_or(500), code, "The sandbox was told to fail");
+            refuse(refusal, &mut call)
+        }
+        None | Some(Effect::Latency { .. } | Effect::Lifetime { .. }) => {
+            let answer = if call.action != "AssumeRoleWithWebIdentity" {
+                signed::answer(&state, (&request, &body), &form, &mut call)
+            } else if form.get("Version") == Some("2011-06-15") {
+                web_identity::assume_role(&state, &form, plan.lifetime, &mut call).await
+            } else {
+                Err(Refusal::new(
+                    400,
+                    "InvalidAction",
+                    "Version must be 2011-06-15",
+                ))
+            };
+            match answer {
+                Ok(answer) => {
+                    call.outcome = "Ok".to_owned();
+                    answer.respond(&call.action, &call.request_id)
+                }
+                Err(refusal) => refuse(refusal, &mut call),
+            }
+        }
+    };
+    lock(&state.calls).finish(call);
+    response
+}
+
+fn describe(request: &Parts, form: &Form, Connection(connection): Connection) -> Call {
+    let text = |name| form.get(name).map(str::to_owned);
+    let id = format!("{:032x}", fastrand::u128(..));
+    Call {
+        time: Timestamp::now(),
+        connection,
+        host: signed::header(request, "host").map(str::to_owned),
+        action: text("Action").unwrap_or_default(),
+        outcome: "Pending".to_owned(),
+        request_id: [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-"),
+        role_arn: text("RoleArn"),
+        session_name: text("RoleSessionName"),
+        duration: form
+            .get("DurationSeconds")
+            .and_then(|text| text.parse().ok()),
+        policy: text("Policy"),
+        policy_arns: form.policy_arns(),
+        ..Call::default()
+    }
+}
+
+fn refuse(refusal: Refusal, call: &mut Call) -> Response {
+    let response = refusal.respond(&call.request_id);
+    call.outcome = refusal.code;
+    call.message = Some(refusal.message);
+    response
+}
+
+fn cut(call: &mut Call) -> Response {
+    call.outcome = "Cut".to_owned();
+    Extension(Cut).into_response()
+}
