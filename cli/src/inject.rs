@@ -1,10 +1,62 @@
-//! `podcred inject`.
+//! `podcred inject`: manifests as the webhook would change their pods.
 
-use crate::output::Outcome;
+use jiff::Timestamp;
+use podcred_cluster::Manifests;
+use podcred_webhook::{InjectArgs, Injector, Ruling};
+
+use crate::input::{FileArgs, InstallArgs};
+use crate::output::{self, Outcome, OutputArgs};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(
+    mut_arg("files", |files| files.required(true)),
+    after_help = "Associations, service accounts and namespaces are read from the same files.\n\n\
+        Example:\n  helm template api ./chart | podcred inject -f - -f association.yaml -n payments"
+)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    files: FileArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    install: InstallArgs,
+    #[command(flatten)]
+    inject: InjectArgs,
+}
 
-pub(crate) async fn run(_: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this command is not built yet")
+pub(crate) async fn run(args: Args) -> anyhow::Result<Outcome> {
+    let Manifests { objects, mut index } =
+        Manifests::read(&args.files.files, &args.files.namespace)?;
+    args.install.load_file(&mut index)?;
+    let (resolver, now) = (args.install.resolver(), Timestamp::now());
+    let injector = Injector::new(args.inject, &resolver, None)?;
+
+    let mut manifests = Vec::with_capacity(objects.len());
+    let mut any_associated = false;
+    for object in objects {
+        let (mut document, namespace) = (object.document, object.namespace);
+        let ruling = |account: &str| {
+            let ruling = Ruling::of(&index, &resolver, &namespace, account, now);
+            any_associated |= ruling.decision.source().is_some();
+            ruling
+        };
+        let mutation = injector.mutate_manifest(&mut document.value, &namespace, ruling);
+        let mutation =
+            mutation.map_err(|mistake| document.mistake(&mistake.field, mistake.problem))?;
+        for warning in mutation.into_iter().flat_map(|mutation| mutation.warnings) {
+            output::warn(&format!(
+                "{}: {}",
+                document.place,
+                warning.trim_start_matches("podcred: ")
+            ));
+        }
+        manifests.push(document.value);
+    }
+    if !any_associated {
+        output::warn(
+            "no pod in these files has an association; add the file that holds it with -f, or pass -n NAMESPACE",
+        );
+    }
+    output::print_objects(&manifests, args.output)?;
+    Ok(Outcome::Good)
 }

@@ -1,0 +1,193 @@
+//! The watches that fill the index, and the reads that make up for their lag.
+
+use std::fmt::Debug;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::api::ListParams;
+use kube::core::PartialObjectMeta;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, Resource};
+use podcred_cluster::{
+    ApiError, Change, ClusterIamRoleAssociation, Facts, IamRoleAssociation, Index, Key,
+    SharedIndex, Table, watch,
+};
+use podcred_model::Resolver;
+use podcred_net::Lifecycle;
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+
+use crate::Ruling;
+use crate::metrics::Metrics;
+
+/// Half of the rate at which Kubernetes' scheduler places pods, with room for a large rollout.
+const READS_PER_SECOND: NonZeroU32 = NonZeroU32::new(50).expect("not zero");
+const READ_BURST: NonZeroU32 = NonZeroU32::new(200).expect("not zero");
+/// Well inside the time that the API server gives a webhook.
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What the webhook knows of the cluster.
+pub(crate) struct Caches {
+    pub client: Client,
+    pub index: SharedIndex,
+    /// Wakes the reconciler.
+    pub changed: Notify,
+    /// The watches that have yet to list everything.
+    filling: AtomicUsize,
+    resolver: Resolver,
+    budget: DefaultDirectRateLimiter,
+    metrics: Metrics,
+}
+
+impl Caches {
+    /// Starts the watches. `life` is not ready until each has listed everything once.
+    pub(crate) fn start(
+        client: Client,
+        index: SharedIndex,
+        resolver: Resolver,
+        metrics: Metrics,
+        life: &Lifecycle,
+    ) -> Arc<Self> {
+        let budget =
+            RateLimiter::direct(Quota::per_second(READS_PER_SECOND).allow_burst(READ_BURST));
+        let caches = Arc::new(Self {
+            client,
+            index,
+            changed: Notify::new(),
+            filling: AtomicUsize::new(0),
+            resolver,
+            budget,
+            metrics,
+        });
+        caches.follow(
+            life,
+            |index| &mut index.accounts,
+            |it: PartialObjectMeta<ServiceAccount>| it.metadata.into(),
+        );
+        caches.follow(
+            life,
+            |index| &mut index.namespaces,
+            |it: PartialObjectMeta<Namespace>| it.metadata.into(),
+        );
+        caches.follow(
+            life,
+            |index| &mut index.associations,
+            |it: IamRoleAssociation| it.spec.0,
+        );
+        caches.follow(
+            life,
+            |index| &mut index.cluster_associations,
+            |it: ClusterIamRoleAssociation| it.spec.0,
+        );
+        caches
+    }
+
+    fn follow<K, V>(
+        self: &Arc<Self>,
+        life: &Lifecycle,
+        table: fn(&mut Index) -> &mut Table<V>,
+        compact: fn(K) -> V,
+    ) where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+        V: Send + 'static,
+    {
+        let (caches, mut guard) = (self.clone(), Some(life.guard(K::plural(&()))));
+        self.filling.fetch_add(1, Ordering::SeqCst);
+        let report = move |change: Result<Change<V>, ApiError>| match change {
+            Ok(change) => {
+                change.apply_to(table(&mut caches.index.write()));
+                caches.changed.notify_one();
+                if let Some(_guard) = guard.take() {
+                    caches.filling.fetch_sub(1, Ordering::SeqCst);
+                }
+            }
+            Err(error) => guard.iter().for_each(|guard| guard.explain(&error)),
+        };
+        tokio::spawn(watch(
+            Api::all(self.client.clone()),
+            Config::default(),
+            compact,
+            report,
+        ));
+    }
+
+    pub(crate) fn are_full(&self) -> bool {
+        self.filling.load(Ordering::SeqCst) == 0
+    }
+
+    /// Rules from the index, with no call out.
+    pub(crate) fn ruling(&self, namespace: &str, account: &str) -> Ruling {
+        Ruling::of(
+            &self.index.read(),
+            &self.resolver,
+            namespace,
+            account,
+            Timestamp::now(),
+        )
+    }
+
+    /// Rules from consistent reads. `None` past the budget, or if the API server fails.
+    pub(crate) async fn fresh_ruling(&self, namespace: &str, account: &str) -> Option<Ruling> {
+        if self.budget.check().is_err() {
+            self.metrics.fresh_reads.with("over_budget").inc();
+            return None;
+        }
+        let read = tokio::time::timeout(READ_TIMEOUT, self.read(namespace, account)).await;
+        let late = |_| {
+            Err(ApiError::new(
+                "read a service account",
+                "the API server did not answer in time",
+            ))
+        };
+        let ruling = read.unwrap_or_else(late);
+        self.metrics
+            .fresh_reads
+            .with(if ruling.is_ok() { "ok" } else { "failed" })
+            .inc();
+        ruling
+            .inspect_err(|error| {
+                tracing::warn!(namespace, account, "deciding from the cache: {error}")
+            })
+            .ok()
+    }
+
+    async fn read(&self, namespace: &str, account: &str) -> Result<Ruling, ApiError> {
+        let facts = Facts::read(&self.client, namespace, account).await?;
+        let rule = |index: &Index| {
+            Ruling::with(
+                &facts,
+                index,
+                &self.resolver,
+                namespace,
+                account,
+                Timestamp::now(),
+            )
+        };
+        let ruling = rule(&self.index.read());
+        if !matches!(
+            ruling.decision.source(),
+            None | Some(podcred_model::Source::ClusterAssociation(_))
+        ) {
+            return Ok(ruling);
+        }
+
+        // Nothing of the account's own decides, so a new cluster-wide association might.
+        let api = Api::<ClusterIamRoleAssociation>::all(self.client.clone());
+        let listed = api.list(&ListParams::default()).await;
+        let listed = listed
+            .map_err(|error| ApiError::from_kube("list clusteriamroleassociations", &error))?;
+        Ok(rule(&Index {
+            cluster_associations: listed
+                .into_iter()
+                .map(|it| (Key::of(&it.metadata), it.spec.0))
+                .collect(),
+            file_cluster_associations: self.index.read().file_cluster_associations.clone(),
+            ..Index::default()
+        }))
+    }
+}

@@ -1,0 +1,85 @@
+//! Ephemeral containers, which join a pod that is already running.
+//!
+//! Their subresource cannot add a volume, and the association may have changed since the pod
+//! began. So they copy what one of the pod's containers has, and ask the cluster nothing.
+
+use std::collections::HashSet;
+
+use http::Uri;
+use podcred_model::Mode;
+use podcred_model::names::{CREDENTIALS_URI_VARIABLE, TOKEN_FILE_VARIABLE};
+
+use super::container::{Additions, Credentials};
+use super::{Edit, Injector, Mutation};
+use crate::inspect::podcred_volume;
+use crate::names::{
+    POD_NAME, REGIONAL_STS, REGIONS, ROLE_ARN, SESSION_NAME, WEB_IDENTITY_TOKEN_FILE,
+};
+use crate::patch::Json;
+use crate::pod::{Container, Pod};
+
+impl Injector {
+    /// The changes to the ephemeral containers that `pod` has and `before` had not.
+    pub fn mutate_ephemeral(&self, pod: &Pod<'_>, before: &Pod<'_>) -> Mutation {
+        let Some(mode) = pod.injected_mode() else {
+            return Mutation::default();
+        };
+        let mut additions = Additions::bare(pod);
+        let mut models = pod
+            .containers()
+            .filter_map(|(_, each)| Some((each, credentials(pod, each, mode)?)));
+        if let Some((model, credentials)) = models.next() {
+            additions.credentials = Some(credentials);
+            let region = REGIONS.iter().find_map(|name| model.value(name));
+            additions.region =
+                region.map(|region| REGIONS.map(|name| Json::expanded_variable(name, &region)));
+            additions.region_is_default = true;
+        }
+
+        // The API server refuses any change to one that exists.
+        let existing: HashSet<&str> = before
+            .ephemeral_containers()
+            .map(|(_, each)| &*each.name)
+            .collect();
+        let skipped = pod.skipped(false);
+        let mut edit = Edit::default();
+        for (place, container) in pod.ephemeral_containers() {
+            if !existing.contains(&*container.name) && !skipped.contains(&container.name) {
+                additions.apply(pod, place, container, &mut edit);
+            }
+        }
+        edit.finish()
+    }
+}
+
+fn credentials(pod: &Pod<'_>, model: &Container<'_>, mode: Mode) -> Option<Credentials<'static>> {
+    let volume = podcred_volume(pod, model, mode)?;
+    let copy = |name: &'static str| Some((name, Json::of(model.variable(name)?)));
+    let mount = Json::mount(volume);
+    if mode == Mode::WebIdentity {
+        let pair = [copy(ROLE_ARN)?, copy(WEB_IDENTITY_TOKEN_FILE)?];
+        let companions = [POD_NAME, SESSION_NAME, REGIONAL_STS]
+            .into_iter()
+            .filter_map(copy)
+            .collect();
+        return Some(Credentials {
+            pair,
+            companions,
+            volume,
+            mount,
+            host: None,
+        });
+    }
+    let uri: Uri = model.value(CREDENTIALS_URI_VARIABLE)?.parse().ok()?;
+    let host = uri
+        .host()
+        .map(|host| host.trim_matches(['[', ']']).to_owned().into());
+    let pair = [copy(CREDENTIALS_URI_VARIABLE)?, copy(TOKEN_FILE_VARIABLE)?];
+    Some(Credentials {
+        pair,
+        companions: Vec::new(),
+        volume,
+        mount,
+        host,
+    })
+}

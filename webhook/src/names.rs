@@ -1,0 +1,66 @@
+//! Names in a pod's spec that only the webhook writes or looks for.
+
+/// The native sidecar's container.
+pub const SIDECAR: &str = "podcred-sidecar";
+/// The memory volume that holds the value with which callers prove themselves to the sidecar.
+pub const SIDECAR_VOLUME: &str = "podcred-sidecar";
+/// Where that volume is mounted.
+pub const SIDECAR_FOLDER: &str = "/var/run/secrets/podcred.dev/sidecar";
+/// That value's path in a container.
+pub const SIDECAR_AUTH_FILE: &str = "/var/run/secrets/podcred.dev/sidecar/token";
+
+pub(crate) const ROLE_ARN: &str = "AWS_ROLE_ARN";
+pub(crate) const WEB_IDENTITY_TOKEN_FILE: &str = "AWS_WEB_IDENTITY_TOKEN_FILE";
+pub(crate) const SESSION_NAME: &str = "AWS_ROLE_SESSION_NAME";
+/// The pod's name from the downward API, for a session name to refer to.
+pub(crate) const POD_NAME: &str = "PODCRED_POD_NAME";
+pub(crate) const REGIONAL_STS: &str = "AWS_STS_REGIONAL_ENDPOINTS";
+pub(crate) const REGIONS: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
+pub(crate) const IMDS_DISABLED: &str = "AWS_EC2_METADATA_DISABLED";
+pub(crate) const NO_PROXY: [&str; 2] = ["NO_PROXY", "no_proxy"];
+
+/// A volume with one file, `token`, that containers mount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TokenVolume {
+    pub name: &'static str,
+    pub folder: &'static str,
+}
+
+impl TokenVolume {
+    pub(crate) const PODCRED: Self = Self {
+        name: podcred_model::names::TOKEN_VOLUME,
+        folder: podcred_model::names::TOKEN_FOLDER,
+    };
+    pub(crate) const SIDECAR: Self = Self {
+        name: SIDECAR_VOLUME,
+        folder: SIDECAR_FOLDER,
+    };
+    pub(crate) const IRSA: Self = Self {
+        name: "aws-iam-token",
+        folder: "/var/run/secrets/eks.amazonaws.com/serviceaccount",
+    };
+    pub(crate) const POD_IDENTITY: Self = Self {
+        name: "eks-pod-identity-token",
+        folder: "/var/run/secrets/pods.eks.amazonaws.com/serviceaccount",
+    };
+
+    /// The file's path as a process names it. The mount's own path is the same on Windows.
+    pub(crate) fn file(self, windows: bool) -> String {
+        let path = [self.folder, "/token"].concat();
+        if windows {
+            format!("C:{}", path.replace('/', "\\"))
+        } else {
+            path
+        }
+    }
+
+    /// Whether the path is in this volume, in either system's spelling.
+    pub(crate) fn holds(self, path: &str) -> bool {
+        match path.strip_prefix("C:") {
+            Some(path) => self.holds(&path.replace('\\', "/")),
+            None => path
+                .strip_prefix(self.folder)
+                .is_some_and(|rest| rest.starts_with('/')),
+        }
+    }
+}

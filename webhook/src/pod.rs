@@ -1,0 +1,330 @@
+//! The few fields of a pod that podcred reads, borrowed from the JSON text.
+//!
+//! Everything else is skipped unparsed, so an admission is cheap and a field from a newer
+//! Kubernetes can never be lost. What only a sidecar needs stays raw until it is asked for.
+
+use std::borrow::Cow;
+use std::ops::Deref;
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// A pod, or a workload's pod template.
+#[derive(Debug, Default, Deserialize)]
+pub struct Pod<'a> {
+    #[serde(borrow)]
+    pub(crate) metadata: Option<Metadata<'a>>,
+    #[serde(borrow, default)]
+    pub(crate) spec: Spec<'a>,
+    /// The name of the workload whose template this is.
+    #[serde(skip)]
+    pub(crate) workload: Option<&'a str>,
+    /// Remembered, so that asking for each container does not search the volumes each time.
+    #[serde(skip)]
+    pub(crate) serves_irsa_token: OnceLock<bool>,
+}
+
+impl<'a> Pod<'a> {
+    /// Reads a pod from JSON.
+    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+    }
+
+    /// The name of the service account that the pod runs as.
+    pub fn service_account(&self) -> &str {
+        [&self.spec.service_account_name, &self.spec.service_account]
+            .into_iter()
+            .find_map(|name| name.as_deref().filter(|name| !name.is_empty()))
+            .unwrap_or("default")
+    }
+
+    /// The pod's namespace, if it names one.
+    pub fn namespace(&self) -> Option<&str> {
+        self.metadata.as_ref()?.namespace.as_deref()
+    }
+
+    pub(crate) fn labels(&self) -> Option<&Labels<'a>> {
+        self.metadata.as_ref()?.labels.as_ref()
+    }
+
+    pub(crate) fn annotations(&self) -> Option<&Annotations<'a>> {
+        self.metadata.as_ref()?.annotations.as_ref()
+    }
+
+    /// One label's value.
+    pub(crate) fn label<'p>(
+        &'p self,
+        pick: impl FnOnce(&'p Labels<'a>) -> &'p Option<Text<'a>>,
+    ) -> Option<&'p str> {
+        pick(self.labels()?).as_deref()
+    }
+
+    /// One annotation's value, without stray spaces.
+    pub(crate) fn annotation<'p>(
+        &'p self,
+        pick: impl FnOnce(&'p Annotations<'a>) -> &'p Option<Text<'a>>,
+    ) -> Option<&'p str> {
+        pick(self.annotations()?).as_deref().map(str::trim)
+    }
+
+    /// The init containers, then the containers, each with its place in the spec.
+    pub(crate) fn containers(&self) -> impl Iterator<Item = (Place, &Container<'a>)> {
+        placed("initContainers", &self.spec.init_containers)
+            .chain(placed("containers", &self.spec.containers))
+    }
+
+    pub(crate) fn ephemeral_containers(&self) -> impl Iterator<Item = (Place, &Container<'a>)> {
+        placed("ephemeralContainers", &self.spec.ephemeral_containers)
+    }
+
+    pub(crate) fn volume(&self, name: &str) -> Option<&Volume<'a>> {
+        self.spec
+            .volumes
+            .iter()
+            .flatten()
+            .find(|volume| volume.name.is(name))
+    }
+
+    /// The API server refuses a mirror pod that has a token projection.
+    pub(crate) fn is_mirror(&self) -> bool {
+        self.annotation(|all| &all.mirror).is_some()
+    }
+
+    pub(crate) fn is_windows(&self) -> bool {
+        let selector = self.spec.node_selector.iter();
+        let selected = selector.flat_map(|labels| labels.os.iter().chain(&labels.beta_os));
+        let declared = self.spec.os.iter().map(|os| &os.name);
+        declared.chain(selected).any(|os| os.is("windows"))
+    }
+}
+
+fn placed<'p, 'a>(
+    list: &'static str,
+    containers: &'p Option<Vec<Container<'a>>>,
+) -> impl Iterator<Item = (Place, &'p Container<'a>)> {
+    let numbered = containers.iter().flatten().enumerate();
+    numbered.map(move |(index, container)| (Place { list, index }, container))
+}
+
+/// Where a container stands. It displays as a JSON pointer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub list: &'static str,
+    pub index: usize,
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "/spec/{}/{}", self.list, self.index)
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", bound = "'de: 'a")]
+pub(crate) struct Metadata<'a> {
+    pub name: Option<Text<'a>>,
+    pub generate_name: Option<Text<'a>>,
+    pub namespace: Option<Text<'a>>,
+    pub uid: Option<Text<'a>>,
+    pub resource_version: Option<Text<'a>>,
+    pub deletion_timestamp: Option<Raw<'a>>,
+    pub owner_references: Option<Raw<'a>>,
+    pub labels: Option<Labels<'a>>,
+    pub annotations: Option<Annotations<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(bound = "'de: 'a")]
+pub(crate) struct Labels<'a> {
+    #[serde(rename = "podcred.dev/inject")]
+    pub inject: Option<Text<'a>>,
+    #[serde(rename = "podcred.dev/injected")]
+    pub injected: Option<Text<'a>>,
+    #[serde(rename = "eks.amazonaws.com/skip-pod-identity-webhook")]
+    pub skip_aws_webhook: Option<Text<'a>>,
+    #[serde(rename = "eks.amazonaws.com/pod-identity")]
+    pub pod_identity: Option<Text<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(bound = "'de: 'a")]
+pub(crate) struct Annotations<'a> {
+    #[serde(rename = "podcred.dev/skip-containers")]
+    pub skip_containers: Option<Text<'a>>,
+    #[serde(rename = "podcred.dev/mode")]
+    pub mode: Option<Text<'a>>,
+    #[serde(rename = "podcred.dev/keep-imds")]
+    pub keep_imds: Option<Text<'a>>,
+    #[serde(rename = "eks.amazonaws.com/skip-containers")]
+    pub irsa_skip_containers: Option<Text<'a>>,
+    #[serde(rename = "eks.amazonaws.com/token-expiration")]
+    pub irsa_token_expiration: Option<Text<'a>>,
+    #[serde(rename = "traffic.sidecar.istio.io/excludeOutboundIPRanges")]
+    pub istio_excluded_ranges: Option<Text<'a>>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    pub mirror: Option<Text<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", bound = "'de: 'a")]
+pub(crate) struct Spec<'a> {
+    pub service_account_name: Option<Text<'a>>,
+    /// The deprecated twin of `serviceAccountName`, which old manifests still use.
+    pub service_account: Option<Text<'a>>,
+    pub node_name: Option<Text<'a>>,
+    pub host_network: Option<bool>,
+    pub os: Option<Named<'a>>,
+    pub node_selector: Option<NodeSelector<'a>>,
+    pub init_containers: Option<Vec<Container<'a>>>,
+    pub containers: Option<Vec<Container<'a>>>,
+    pub ephemeral_containers: Option<Vec<Container<'a>>>,
+    pub volumes: Option<Vec<Volume<'a>>>,
+    pub image_pull_secrets: Option<Raw<'a>>,
+    pub security_context: Option<Raw<'a>>,
+    pub resources: Option<Raw<'a>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a")]
+pub(crate) struct NodeSelector<'a> {
+    #[serde(rename = "kubernetes.io/os")]
+    os: Option<Text<'a>>,
+    #[serde(rename = "beta.kubernetes.io/os")]
+    beta_os: Option<Text<'a>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound = "'de: 'a")]
+pub(crate) struct Container<'a> {
+    pub name: Text<'a>,
+    pub env: Option<Vec<Variable<'a>>>,
+    pub env_from: Option<Vec<Raw<'a>>>,
+    pub volume_mounts: Option<Vec<Mount<'a>>>,
+    pub args: Option<Raw<'a>>,
+    pub ports: Option<Raw<'a>>,
+    pub resources: Option<Raw<'a>>,
+    pub security_context: Option<Raw<'a>>,
+}
+
+impl<'a> Container<'a> {
+    /// The entry of that name which counts (the last), and its index.
+    pub(crate) fn entry(&self, name: &str) -> Option<(usize, &Variable<'a>)> {
+        let mut entries = self.env.as_deref()?.iter().enumerate();
+        entries.rfind(|(_, variable)| variable.name.is(name))
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&Variable<'a>> {
+        self.entry(name).map(|(_, variable)| variable)
+    }
+
+    pub(crate) fn sets(&self, name: &str) -> bool {
+        self.entry(name).is_some()
+    }
+
+    /// The variable's value, if the spec itself holds it.
+    pub(crate) fn value(&self, name: &str) -> Option<Text<'a>> {
+        self.variable(name)?.literal()
+    }
+
+    /// Whether a ConfigMap or a Secret sets variables that a webhook cannot see.
+    pub(crate) fn has_env_from(&self) -> bool {
+        self.env_from
+            .as_ref()
+            .is_some_and(|sources| !sources.is_empty())
+    }
+
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = &Mount<'a>> {
+        self.volume_mounts.iter().flatten()
+    }
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub(crate) struct Variable<'a> {
+    pub name: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<Raw<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value_from: Option<Raw<'a>>,
+}
+
+impl<'a> Variable<'a> {
+    /// The value, unless it comes from elsewhere. Kubernetes leaves an empty one out.
+    pub(crate) fn literal(&self) -> Option<Text<'a>> {
+        match (self.value_from, self.value) {
+            (Some(_), _) => None,
+            (None, Some(value)) => value.parse(),
+            (None, None) => Some(Text::default()),
+        }
+    }
+
+    /// SDKs treat an empty variable as unset.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.literal().is_some_and(|value| value.is_empty())
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound = "'de: 'a")]
+pub(crate) struct Mount<'a> {
+    pub name: Text<'a>,
+    pub mount_path: Text<'a>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a")]
+pub(crate) struct Volume<'a> {
+    pub name: Text<'a>,
+    projected: Option<Raw<'a>>,
+}
+
+impl Volume<'_> {
+    /// The audience of the service account token that this volume projects.
+    pub(crate) fn audience(&self) -> Option<String> {
+        let projected: k8s_openapi::api::core::v1::ProjectedVolumeSource =
+            self.projected?.parse()?;
+        let mut sources = projected.sources?.into_iter();
+        sources
+            .find_map(|source| source.service_account_token)?
+            .audience
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a")]
+pub(crate) struct Named<'a> {
+    #[serde(default)]
+    pub name: Text<'a>,
+}
+
+/// A JSON string, copied only if it holds an escape.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(transparent)]
+pub(crate) struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Text<'_> {
+    pub(crate) fn is(&self, other: &str) -> bool {
+        self.0 == other
+    }
+}
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// A JSON value that is parsed only on demand.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(transparent)]
+pub(crate) struct Raw<'a>(#[serde(borrow)] &'a RawValue);
+
+impl<'a> Raw<'a> {
+    /// A value of the wrong shape reads as absent: the API server will refuse it by itself.
+    pub(crate) fn parse<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(self.0.get()).ok()
+    }
+}

@@ -1,0 +1,118 @@
+//! The leader's record of every unfinished pod and every association's status.
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
+use kube::api::ObjectMeta;
+use podcred_cluster::{Change, Table};
+use serde::{Deserialize, Deserializer};
+
+use super::status::{Recorded, Update};
+use crate::inspect::Wiring;
+use crate::pod::{Pod, Text};
+
+/// Each table is `None` until its watch has listed everything.
+#[derive(Default)]
+pub(super) struct World {
+    pub pods: Option<Table<Box<Tracked>>>,
+    pub associations: Option<Table<Recorded>>,
+    pub cluster_associations: Option<Table<Recorded>>,
+}
+
+/// What is kept of a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Tracked {
+    pub uid: Box<str>,
+    pub account: Box<str>,
+    /// The uid of its controller.
+    pub controller: Option<Box<str>>,
+    pub terminating: bool,
+    pub wiring: Wiring,
+    /// The problem that an Event has told of.
+    pub reported: Option<super::survey::Problem>,
+}
+
+impl World {
+    /// Returns whether anything changed. Most of a pod's updates are to its status.
+    pub(super) fn apply_pod(&mut self, mut change: Change<Box<Tracked>>) -> bool {
+        let carry_over = |key: &_, pod: &mut Tracked| {
+            let known = self.pods.as_ref().and_then(|pods| pods.get(key));
+            pod.reported = known
+                .filter(|known| known.uid == pod.uid)
+                .and_then(|known| known.reported);
+        };
+        match &mut change {
+            Change::Apply(key, pod) => carry_over(key, pod),
+            Change::Reset(all) => all.iter_mut().for_each(|(key, pod)| carry_over(key, pod)),
+            Change::Delete(_) => {}
+        }
+        apply(&mut self.pods, change)
+    }
+
+    pub(super) fn apply_association(&mut self, change: Change<Recorded>) -> bool {
+        apply(&mut self.associations, change)
+    }
+
+    pub(super) fn apply_cluster_association(&mut self, change: Change<Recorded>) -> bool {
+        apply(&mut self.cluster_associations, change)
+    }
+
+    /// Spares a second write while the watch catches up with the first.
+    pub(super) fn note_written(&mut self, update: Update) {
+        let table = if update.key.namespace().is_empty() {
+            &mut self.cluster_associations
+        } else {
+            &mut self.associations
+        };
+        if let Some(recorded) = table.as_mut().and_then(|table| table.get_mut(&update.key)) {
+            recorded.note_written(&update);
+        }
+    }
+}
+
+fn apply<V: PartialEq>(table: &mut Option<Table<V>>, change: Change<V>) -> bool {
+    let table = table.get_or_insert_default();
+    let is_news = !matches!(&change, Change::Apply(key, value) if table.get(key) == Some(value));
+    change.apply_to(table);
+    is_news
+}
+
+/// A pod that is cut down as it is parsed, so that a page of the list stays small.
+#[derive(Clone, Debug, Resource)]
+#[resource(inherit = core::Pod)]
+pub(super) struct WatchedPod {
+    metadata: ObjectMeta,
+    pub tracked: Box<Tracked>,
+}
+
+impl<'de> Deserialize<'de> for WatchedPod {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut pod = Pod::deserialize(deserializer)?;
+        let (account, wiring) = (pod.service_account().into(), Wiring::of(&pod));
+        let metadata = pod.metadata.take().unwrap_or_default();
+        let owners: Vec<OwnerReference> = metadata
+            .owner_references
+            .and_then(|raw| raw.parse())
+            .unwrap_or_default();
+        let controller = owners
+            .into_iter()
+            .find(|owner| owner.controller == Some(true));
+        let owned = |text: Option<Text<'_>>| text.as_deref().map(str::to_owned);
+        Ok(Self {
+            tracked: Box::new(Tracked {
+                uid: metadata.uid.as_deref().unwrap_or_default().into(),
+                account,
+                controller: controller.map(|owner| owner.uid.into()),
+                terminating: metadata.deletion_timestamp.is_some(),
+                wiring,
+                reported: None,
+            }),
+            metadata: ObjectMeta {
+                name: owned(metadata.name),
+                namespace: owned(metadata.namespace),
+                resource_version: owned(metadata.resource_version),
+                ..ObjectMeta::default()
+            },
+        })
+    }
+}

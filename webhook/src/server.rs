@@ -1,0 +1,162 @@
+//! `POST /mutate`.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::header::{ALLOW, CONTENT_TYPE};
+use http::{HeaderValue, Method, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::{Body, Incoming};
+use podcred_net::{Lifecycle, read_body};
+use tokio::sync::Semaphore;
+
+use crate::admission::{Change, Review};
+use crate::caches::Caches;
+use crate::metrics::Metrics;
+use crate::{Injector, Mutation, Pod, Request};
+
+/// The API server takes objects of 3 MiB, and an update's review holds two.
+const MAX_BODY: usize = 7 << 20;
+/// The longest that the API server can be told to wait for a webhook.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Reviews past this size take turns, which bounds the memory that bodies can hold.
+const LARGE_BODY: u64 = 64 << 10;
+const LARGE_BODIES_AT_ONCE: usize = 4;
+
+pub(crate) struct Handler {
+    injector: Arc<Injector>,
+    caches: Arc<Caches>,
+    metrics: Metrics,
+    life: Lifecycle,
+    large_bodies: Semaphore,
+}
+
+impl Handler {
+    pub(crate) fn new(
+        injector: Arc<Injector>,
+        caches: Arc<Caches>,
+        metrics: Metrics,
+        life: Lifecycle,
+    ) -> Self {
+        Self {
+            injector,
+            caches,
+            metrics,
+            life,
+            large_bodies: Semaphore::new(LARGE_BODIES_AT_ONCE),
+        }
+    }
+
+    pub(crate) async fn handle(
+        self: Arc<Self>,
+        request: http::Request<Incoming>,
+    ) -> Response<Full<Bytes>> {
+        if request.uri().path() != "/mutate" {
+            return refusal(StatusCode::NOT_FOUND, "the one route is POST /mutate");
+        }
+        if request.method() != Method::POST {
+            let mut response = refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "the one route is POST /mutate",
+            );
+            response
+                .headers_mut()
+                .insert(ALLOW, HeaderValue::from_static("POST"));
+            return response;
+        }
+        match self.admit(request.into_body()).await {
+            Ok(answer) => respond(StatusCode::OK, "application/json", answer),
+            Err(refusal) => {
+                self.metrics.admissions.with("error").inc();
+                *refusal
+            }
+        }
+    }
+
+    async fn admit(&self, body: Incoming) -> Result<String, Box<Response<Full<Bytes>>>> {
+        let _turn = match body.size_hint().exact() {
+            Some(size) if size <= LARGE_BODY || size > MAX_BODY as u64 => None,
+            _ => {
+                let turn = tokio::time::timeout(BODY_TIMEOUT, self.large_bodies.acquire()).await;
+                Some(turn.map_err(|_| {
+                    refusal(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        "too many large reviews at once",
+                    )
+                })?)
+            }
+        };
+        let body = read_body(body, MAX_BODY, BODY_TIMEOUT)
+            .await
+            .map_err(|error| refusal(error.status(), error))?;
+        let started = Instant::now();
+        let mut review =
+            Review::parse(&body).map_err(|error| refusal(StatusCode::BAD_REQUEST, error))?;
+        let mutation = match review.take_change() {
+            // An answer from half-filled caches would let a pod that must fail closed go by.
+            Change::Create(_) if !self.caches.are_full() => {
+                return Err(refusal(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    self.life.obstacles().join("; "),
+                )
+                .into());
+            }
+            Change::Create(pod) => self.create(*pod, &review).await,
+            Change::AddEphemeral { pod, before } => self.injector.mutate_ephemeral(&pod, &before),
+            Change::Other => Mutation::default(),
+        };
+        let answer = review.answer(&mutation);
+        let result = match (mutation.withheld, &mutation.patch) {
+            (true, _) => "no_role",
+            (false, Some(_)) => "injected",
+            (false, None) => "unchanged",
+        };
+        self.metrics.admissions.with(result).inc();
+        self.metrics
+            .admission_seconds
+            .observe(started.elapsed().as_secs_f64());
+        Ok(answer)
+    }
+
+    async fn create(&self, pod: Pod<'_>, review: &Review<'_>) -> Mutation {
+        if pod.is_exempt() {
+            return Mutation::default();
+        }
+        let (namespace, account) = (&*review.namespace, pod.service_account());
+        let mut ruling = self.caches.ruling(namespace, account);
+        let may_be_stale =
+            !ruling.is_known || self.injector.depends_on_fresh_facts(&pod, &ruling.decision);
+        // Boxed, so that the common path does not carry this future's size.
+        if may_be_stale
+            && let Some(fresh) = Box::pin(self.caches.fresh_ruling(namespace, account)).await
+        {
+            ruling = fresh;
+        }
+        self.injector.mutate(
+            Request {
+                pod,
+                namespace,
+                seed: &review.uid,
+            },
+            &ruling,
+        )
+    }
+}
+
+fn refusal(status: StatusCode, reason: impl std::fmt::Display) -> Response<Full<Bytes>> {
+    respond(
+        status,
+        "text/plain; charset=utf-8",
+        format!("podcred: {reason}\n"),
+    )
+}
+
+fn respond(status: StatusCode, kind: &'static str, body: String) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+}
