@@ -1,10 +1,56 @@
 //! `podcred broker`.
 
-use crate::output::Outcome;
+use podcred_broker::BrokerArgs;
+
+use crate::output::{self, Outcome, OutputArgs};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Examples:\n  \
+    podcred broker --config broker.yaml --check\n  \
+    podcred broker --config broker.yaml --tls-cert tls.crt --tls-key tls.key")]
+pub(crate) struct Args {
+    /// Check the file and the keys that it names, and exit
+    #[arg(long, env = "PODCRED_CHECK")]
+    check: bool,
 
-pub(crate) async fn run(_: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this command is not built yet")
+    /// With --check, leave the signing keys unread, as where CI cannot reach them
+    #[arg(long, env = "PODCRED_SKIP_SIGNING_KEYS", requires = "check")]
+    skip_signing_keys: bool,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    broker: BrokerArgs,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<Outcome> {
+    if !args.check {
+        args.broker.serve().await?;
+        return Ok(Outcome::Good);
+    }
+    let summary = args.broker.check(!args.skip_signing_keys).await?;
+    if args.output.is_json() {
+        output::print_json(&summary)?;
+        return Ok(Outcome::Good);
+    }
+    for warning in &summary.warnings {
+        output::warn(warning);
+    }
+    let unread = if args.skip_signing_keys {
+        " (not read)"
+    } else {
+        ""
+    };
+    let counts = output::fields(&[
+        ("members", summary.members.to_string()),
+        ("rules", summary.rules.to_string()),
+        ("signing keys", format!("{}{unread}", summary.signing_keys)),
+    ]);
+    let verdict = output::paint(
+        output::GOOD,
+        format!("{} is valid", args.broker.config.display()),
+    );
+    output::print(&format!("{verdict}\n{counts}"))?;
+    Ok(Outcome::Good)
 }

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Expected, KeySet, TokenError, Unverified, Verified};
+use crate::{Expected, FetchError, KeySet, TokenError, Unverified, Verified};
 
 /// A withdrawn key is accepted for at most this long, while the source answers.
 const REFRESH_EVERY: Duration = Duration::from_secs(300);
@@ -31,18 +31,6 @@ const BUDGET_REFILL: Duration = Duration::from_secs(5);
 pub trait KeySource: Send + Sync + 'static {
     /// Reads the current keys. The cache gives it ten seconds.
     fn fetch(&self) -> BoxFuture<'_, Result<KeySet, FetchError>>;
-}
-
-/// Why a source gave no keys, in words for an administrator.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct FetchError(Arc<str>);
-
-impl FetchError {
-    /// An error with this message.
-    pub fn new(message: impl std::fmt::Display) -> Self {
-        Self(message.to_string().into())
-    }
 }
 
 /// The last keys that a source gave. Dropping it stops the fetching.

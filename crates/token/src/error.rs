@@ -1,9 +1,9 @@
 //! Why a token was not accepted.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use podcred_model::Code;
-
-use crate::FetchError;
 
 /// Why a token was not accepted. A message quotes a claim only once its signature has held.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -58,5 +58,17 @@ impl TokenError {
             Self::KeysUnavailable(_) => Code::Unavailable,
             _ => Code::InvalidToken,
         }
+    }
+}
+
+/// Why a source gave no keys, in words for an administrator.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct FetchError(Arc<str>);
+
+impl FetchError {
+    /// An error with this message.
+    pub fn new(message: impl std::fmt::Display) -> Self {
+        Self(message.to_string().into())
     }
 }

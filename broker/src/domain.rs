@@ -1,0 +1,254 @@
+//! The trust domain that the broker's file describes, with its keys loaded.
+//!
+//! A [`Domain`] never changes. A reload builds another and swaps it in whole, so no request
+//! sees the members of one edit with the rules of another.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::future::try_join_all;
+use futures::stream::FuturesUnordered;
+use podcred_documents::{MAX_FILE_BYTES, Mistake, read_text};
+use podcred_net::{FileWatch, Outbound};
+use podcred_token::{KeyCache, KeySet, MAX_KEY_SET_BYTES, WebKeys};
+
+use crate::config::{Config, KeyPlace, MemberConfig};
+use crate::keys::{self, DISCOVERY_PATH, Issuer, KEY_SET_PATH, KeyUri, SigningKey, Stores};
+use crate::members::{Member, MemberKeys, Members};
+use crate::rules::Rules;
+
+/// New members' keys are fetched this far apart, or at first use, so that a thousand members do
+/// not need a thousand sockets at once.
+const FETCH_SPACING: Duration = Duration::from_millis(20);
+/// Long enough that a check ends before any member is called.
+const NEVER: Duration = Duration::from_secs(86_400);
+
+#[derive(Debug)]
+pub(crate) struct Domain {
+    pub(crate) issuer: Issuer,
+    pub(crate) members: Members,
+    pub(crate) rules: Rules,
+    pub(crate) active_key: Arc<SigningKey>,
+    keys: HashMap<KeyUri, Arc<SigningKey>>,
+    discovery: Bytes,
+    key_set: Bytes,
+}
+
+impl Domain {
+    /// The public document at a path, which may begin with the issuer's own.
+    pub(crate) fn document(&self, path: &str) -> Option<Bytes> {
+        let (own, document) = [
+            (DISCOVERY_PATH, &self.discovery),
+            (KEY_SET_PATH, &self.key_set),
+        ]
+        .into_iter()
+        .find_map(|(ending, document)| Some((path.strip_suffix(ending)?, document)))?;
+        let issuers = self.issuer.as_str().splitn(4, '/').nth(3);
+        (own.is_empty() || own.strip_prefix('/') == issuers).then(|| document.clone())
+    }
+
+    /// Each published key, once.
+    pub(crate) fn signing_keys(&self) -> impl Iterator<Item = &SigningKey> {
+        let by_id: BTreeMap<_, _> = self.keys.values().map(|key| (key.id(), &**key)).collect();
+        by_id.into_values()
+    }
+}
+
+/// What `--check` found in a sound file.
+#[derive(Debug, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    /// How many members it has.
+    pub members: usize,
+    /// How many rules it has.
+    pub rules: usize,
+    /// How many signing keys it names.
+    pub signing_keys: usize,
+    /// What is allowed, but is unlikely to be meant.
+    pub warnings: Vec<String>,
+}
+
+/// Why the file gave no [`Domain`].
+#[derive(Debug)]
+pub(crate) enum LoadError {
+    /// Only an edit can mend it.
+    Files(Mistake),
+    /// The key's store may be down, or its Secret not yet mounted.
+    SigningKey(Mistake),
+}
+
+impl From<LoadError> for Mistake {
+    fn from(error: LoadError) -> Self {
+        let (LoadError::Files(mistake) | LoadError::SigningKey(mistake)) = error;
+        mistake
+    }
+}
+
+/// Reads the broker's file and all that it names.
+pub(crate) struct Loader {
+    path: PathBuf,
+    outbound: Outbound,
+    stores: Stores,
+    /// The files that the last load read, whether or not it worked.
+    watches: Vec<FileWatch>,
+}
+
+impl Loader {
+    pub(crate) fn new(path: &Path, outbound: &Outbound) -> Self {
+        Self {
+            path: path.to_owned(),
+            outbound: outbound.clone(),
+            stores: Stores::new(outbound.clone()),
+            watches: Vec::new(),
+        }
+    }
+
+    /// Keys that `before` has are kept, so an outage of a store or an issuer blocks no edit.
+    pub(crate) async fn load(&mut self, before: Option<&Domain>) -> Result<Domain, LoadError> {
+        let (config, members) = self
+            .read_files(before, Duration::ZERO)
+            .map_err(LoadError::Files)?;
+        let keys = self
+            .signing_keys(&config, before)
+            .await
+            .map_err(LoadError::SigningKey)?;
+        for warning in &config.warnings {
+            tracing::warn!("{}: {warning}", self.path.display());
+        }
+        Ok(Domain {
+            active_key: keys[&config.signing_keys[&config.active_key]].clone(),
+            discovery: keys::discovery_document(config.issuer.as_str()).into(),
+            key_set: keys::key_set(keys.values().map(|key| key.public())).into(),
+            issuer: config.issuer,
+            rules: Rules::new(config.rules),
+            members,
+            keys,
+        })
+    }
+
+    /// Makes every check that [`Self::load`] does, and calls no member.
+    pub(crate) async fn check(&mut self, with_signing_keys: bool) -> Result<Summary, Mistake> {
+        let (config, members) = self.read_files(None, NEVER)?;
+        if with_signing_keys {
+            self.signing_keys(&config, None).await?;
+        }
+        Ok(Summary {
+            members: members.all().len(),
+            rules: config.rules.len(),
+            signing_keys: config.signing_keys.len(),
+            warnings: config.warnings,
+        })
+    }
+
+    /// Waits until the file, or a `jwksFile`, differs from what was last read.
+    pub(crate) async fn changed(&mut self) {
+        let mut changes: FuturesUnordered<_> =
+            self.watches.iter_mut().map(FileWatch::changed).collect();
+        changes.next().await;
+    }
+
+    fn read_files(
+        &mut self,
+        before: Option<&Domain>,
+        first_fetch: Duration,
+    ) -> Result<(Config, Members), Mistake> {
+        self.watches.clear();
+        self.watch(&self.path.clone(), MAX_FILE_BYTES as usize);
+        let mut config = Config::read(&self.path)?;
+
+        let known = before.iter().flat_map(|domain| domain.members.all());
+        let known: HashMap<_, _> = known
+            .map(|member| (member.config.issuer.as_str(), member))
+            .collect();
+        let mut members = Vec::new();
+        for (config, position) in std::mem::take(&mut config.members).into_iter().zip(0..) {
+            let known = known.get(config.issuer.as_str()).copied();
+            let keys = self
+                .member_keys(&config, known, first_fetch + FETCH_SPACING * position)
+                .map_err(|problem| {
+                    self.mistake(format!("members[{position}].jwksFile: {problem}"))
+                })?;
+            members.push(Member { config, keys });
+        }
+        Ok((
+            config,
+            Members::new(members).map_err(|problem| self.mistake(problem))?,
+        ))
+    }
+
+    fn member_keys(
+        &mut self,
+        config: &MemberConfig,
+        known: Option<&Member>,
+        delay: Duration,
+    ) -> Result<MemberKeys, Mistake> {
+        if let Some(Member {
+            config: old,
+            keys: MemberKeys::Fetched(cache),
+        }) = known
+            && old.key_place == config.key_place
+        {
+            return Ok(MemberKeys::Fetched(cache.clone()));
+        }
+        let source = match &config.key_place {
+            KeyPlace::File(path) => return self.pinned_keys(path).map(MemberKeys::Pinned),
+            KeyPlace::Url(url) => WebKeys::at(self.outbound.clone(), url),
+            KeyPlace::Discovery => WebKeys::discover(self.outbound.clone(), &config.issuer),
+        };
+        Ok(MemberKeys::Fetched(
+            KeyCache::start_after(source, delay).into(),
+        ))
+    }
+
+    fn pinned_keys(&mut self, path: &Path) -> Result<KeySet, Mistake> {
+        self.watch(path, MAX_KEY_SET_BYTES);
+        let keys = KeySet::parse(read_text(path)?.as_bytes())
+            .map_err(|error| Mistake::new(path.display(), error))?;
+        if keys.is_empty() {
+            return Err(Mistake::new(
+                path.display(),
+                "has no RSA or EC signing key with a kid; save `kubectl get --raw /openid/v1/jwks`",
+            ));
+        }
+        Ok(keys)
+    }
+
+    /// Call it before reading the file, so that no later change is missed.
+    fn watch(&mut self, path: &Path, limit: usize) {
+        let mut watch = FileWatch::new(path, limit);
+        // The read that follows reports the error.
+        let _ = watch.read();
+        self.watches.push(watch);
+    }
+
+    async fn signing_keys(
+        &self,
+        config: &Config,
+        before: Option<&Domain>,
+    ) -> Result<HashMap<KeyUri, Arc<SigningKey>>, Mistake> {
+        let mut loads = Vec::new();
+        for (name, uri) in &config.signing_keys {
+            loads.push(async move {
+                let key = match before.and_then(|domain| domain.keys.get(uri)) {
+                    Some(key) => key.clone(),
+                    None => self
+                        .stores
+                        .load(uri)
+                        .await
+                        .map_err(|error| self.mistake(format!("signingKeys.{name}: {error}")))?
+                        .into(),
+                };
+                Ok::<_, Mistake>((uri.clone(), key))
+            });
+        }
+        Ok(try_join_all(loads).await?.into_iter().collect())
+    }
+
+    fn mistake(&self, problem: String) -> Mistake {
+        Mistake::new(self.path.display(), problem)
+    }
+}

@@ -1,0 +1,260 @@
+//! Which member cluster a token comes from, and whether its node vouches for the caller.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use podcred_model::names::{BROKER_NODE_AUDIENCE, BROKER_POD_AUDIENCE, STS_AUDIENCE};
+use podcred_model::{Code, Refusal, Token, Variables};
+use podcred_token::{Expected, KeyCache, KeySet, Object, TokenError, Unverified, Verified};
+
+use crate::config::MemberConfig;
+
+/// A cluster that may ask for credentials.
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub(crate) config: MemberConfig,
+    pub(crate) keys: MemberKeys,
+}
+
+#[derive(Debug)]
+pub(crate) enum MemberKeys {
+    Pinned(KeySet),
+    /// Shared with the configuration before, so that a reload in an outage loses no keys.
+    Fetched(Arc<KeyCache>),
+}
+
+/// Every member, found by what its tokens say. No caller states a cluster's name.
+#[derive(Debug)]
+pub(crate) struct Members {
+    all: Vec<Member>,
+    by_issuer: HashMap<String, Issuers>,
+}
+
+/// The members that have one `iss`, as positions in [`Members::all`].
+#[derive(Debug)]
+enum Issuers {
+    Sole(usize),
+    ByKeyId(HashMap<String, Vec<usize>>),
+}
+
+/// A pod of a member, as its verified token describes it.
+#[derive(Debug)]
+pub(crate) struct Caller<'a> {
+    member: &'a Member,
+    pub(crate) token: Verified,
+    pub(crate) pod: Object,
+}
+
+/// Whether the credserver of the pod's node vouched for the request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Attestation {
+    Attested,
+    /// Why not.
+    Unattested(&'static str),
+}
+
+impl Members {
+    /// Fails if a token could be taken for that of two members.
+    pub(crate) fn new(all: Vec<Member>) -> Result<Self, String> {
+        let mut groups: HashMap<&str, Vec<usize>> = HashMap::new();
+        for (position, member) in all.iter().enumerate() {
+            groups
+                .entry(&member.config.issuer)
+                .or_default()
+                .push(position);
+        }
+        let mut by_issuer = HashMap::new();
+        for (issuer, group) in groups {
+            let issuers = match group[..] {
+                [sole] => Issuers::Sole(sole),
+                _ => Issuers::ByKeyId(by_key_id(&all, &group)?),
+            };
+            by_issuer.insert(issuer.to_owned(), issuers);
+        }
+        Ok(Self { all, by_issuer })
+    }
+
+    pub(crate) fn all(&self) -> &[Member] {
+        &self.all
+    }
+
+    /// Verifies a pod's token.
+    pub(crate) async fn identify(
+        &self,
+        token: &Token,
+        now: Timestamp,
+    ) -> Result<Caller<'_>, Refusal> {
+        let refusal = |error| refusal("podToken", &error);
+        let token = Unverified::parse(token).map_err(refusal)?;
+        let mut outcome = Err(TokenError::UnknownKey);
+        for &position in self.candidates(&token) {
+            let member = &self.all[position];
+            outcome = member
+                .verify(&token, BROKER_POD_AUDIENCE, now)
+                .await
+                .map(|token| (member, token));
+            if !outcome.as_ref().is_err_and(is_strangers) {
+                break;
+            }
+        }
+        let (member, token) = outcome.map_err(refusal)?;
+        if token
+            .audiences
+            .iter()
+            .any(|audience| audience == STS_AUDIENCE)
+        {
+            return Err(Refusal::new(
+                Code::InvalidToken,
+                format!(
+                    "podToken: the token is also good for {STS_AUDIENCE}, so it could go round the broker; give it the one audience {BROKER_POD_AUDIENCE}"
+                ),
+            ));
+        }
+        let pod = token.bound_pod().map_err(refusal)?.clone();
+        Ok(Caller { member, token, pod })
+    }
+
+    fn candidates(&self, token: &Unverified<'_>) -> &[usize] {
+        match self.by_issuer.get(token.issuer()) {
+            Some(Issuers::Sole(position)) => std::slice::from_ref(position),
+            Some(Issuers::ByKeyId(by_id)) => by_id.get(token.key_id()).map_or(&[], Vec::as_slice),
+            None => &[],
+        }
+    }
+}
+
+/// Only their keys tell apart the members that share an issuer.
+fn by_key_id(all: &[Member], group: &[usize]) -> Result<HashMap<String, Vec<usize>>, String> {
+    let mut owners = HashMap::new();
+    let mut by_id: HashMap<String, Vec<usize>> = HashMap::new();
+    for &position in group {
+        let MemberConfig { name, issuer, .. } = &all[position].config;
+        let MemberKeys::Pinned(keys) = &all[position].keys else {
+            return Err(format!(
+                "members[{position}]: {name} shares the issuer {issuer} with another member; pin the keys of each with jwksFile"
+            ));
+        };
+        for (id, fingerprint) in keys.fingerprints() {
+            let owner = *owners.entry(fingerprint).or_insert(position);
+            if owner != position {
+                return Err(format!(
+                    "members[{position}].jwksFile: {name} and {} share an issuer and both list the key {id:?}; give each only its own cluster's keys",
+                    all[owner].config.name
+                ));
+            }
+            by_id.entry(id.to_owned()).or_default().push(position);
+        }
+    }
+    Ok(by_id)
+}
+
+impl Member {
+    async fn verify(
+        &self,
+        token: &Unverified<'_>,
+        audience: &str,
+        now: Timestamp,
+    ) -> Result<Verified, TokenError> {
+        let expected = Expected {
+            issuers: std::slice::from_ref(&self.config.issuer),
+            audiences: &[audience.to_owned()],
+        };
+        match &self.keys {
+            // Another issuer's `kid` must not spend this member's budget of refetches.
+            _ if token.issuer() != self.config.issuer => Err(TokenError::UnknownKey),
+            MemberKeys::Pinned(keys) => keys.verify(token, &expected, now),
+            MemberKeys::Fetched(keys) => keys.verify(token, &expected, now).await,
+        }
+    }
+}
+
+impl Caller<'_> {
+    pub(crate) fn cluster(&self) -> &str {
+        &self.member.config.name
+    }
+
+    pub(crate) fn variables(&self) -> Variables<'_> {
+        Variables {
+            cluster: self.cluster(),
+            namespace: &self.token.namespace,
+            service_account: &self.token.service_account.name,
+            pod: &self.pod.name,
+            node: self.token.node.as_ref().map_or("", |node| &node.name),
+        }
+    }
+
+    /// Checks the node's token. One that is shown must be right, whatever the rules would allow.
+    pub(crate) async fn attest(
+        &self,
+        node_token: Option<&Token>,
+        now: Timestamp,
+    ) -> Result<Attestation, Refusal> {
+        let Some(token) = node_token.filter(|token| !token.expose().is_empty()) else {
+            return Ok(Attestation::Unattested("the request has no nodeToken"));
+        };
+        let refusal = |error| match error {
+            error if is_strangers(&error) => Refusal::new(
+                Code::InvalidToken,
+                format!(
+                    "nodeToken: the token was not signed by the pod's cluster, {}",
+                    self.cluster()
+                ),
+            ),
+            error => refusal("nodeToken", &error),
+        };
+        let token = Unverified::parse(token).map_err(refusal)?;
+        let voucher = self
+            .member
+            .verify(&token, BROKER_NODE_AUDIENCE, now)
+            .await
+            .map_err(refusal)?;
+        let shown = format!("{}/{}", voucher.namespace, voucher.service_account.name);
+        if shown != self.member.config.credserver {
+            return Err(Refusal::new(
+                Code::InvalidToken,
+                format!(
+                    "nodeToken: {shown} may not vouch for a node; see `credserver` in the broker's entry for {}",
+                    self.cluster()
+                ),
+            ));
+        }
+        match (&self.token.node, &voucher.node) {
+            (Some(pods), Some(vouchers)) if is_same_node(pods, vouchers) => {
+                Ok(Attestation::Attested)
+            }
+            (Some(pods), Some(vouchers)) => Err(Refusal::new(
+                Code::WrongNode,
+                format!(
+                    "the pod's token is bound to the node {} ({}), and the nodeToken to {} ({}); a pod must ask its own node's credserver",
+                    pods.name, pods.uid, vouchers.name, vouchers.uid
+                ),
+            )),
+            _ => Ok(Attestation::Unattested(
+                "a token names no node, as before Kubernetes 1.30",
+            )),
+        }
+    }
+}
+
+/// A token lacks the uid if the Node did not exist when it was issued.
+fn is_same_node(a: &Object, b: &Object) -> bool {
+    a.name == b.name && (a.uid == b.uid || a.uid.is_empty() || b.uid.is_empty())
+}
+
+fn is_strangers(error: &TokenError) -> bool {
+    matches!(
+        error,
+        TokenError::UnknownKey | TokenError::WrongAlgorithm | TokenError::BadSignature
+    )
+}
+
+/// Until a signature has held, the answer says nothing of the members or where their keys are.
+fn refusal(field: &str, error: &TokenError) -> Refusal {
+    let cause = match error {
+        _ if is_strangers(error) => "no member cluster signed the token; add the cluster to the broker's file, with its exact issuer and current keys".to_owned(),
+        TokenError::KeysUnavailable(_) => "the broker cannot fetch the cluster's keys; its log says why".to_owned(),
+        _ => error.to_string(),
+    };
+    Refusal::new(error.code(), format!("{field}: {cause}"))
+}

@@ -1,0 +1,230 @@
+//! The broker's flags, its start and stop, and its reloads.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use podcred_audit::{AuditArgs, Component, OpenError};
+use podcred_documents::Mistake;
+use podcred_net::{
+    Lifecycle, Limits, ListenError, Listener, Outbound, OutboundArgs, Server, ServerTls, TlsError,
+    serve_admin,
+};
+use podcred_sts::{Sts, StsArgs};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::domain::{Domain, LoadError, Loader, Summary};
+use crate::exchange::Exchanger;
+use crate::metrics::Metrics;
+use crate::routes;
+
+/// How often an edit is tried again while a signing key that it adds cannot be loaded.
+const KEY_RETRY: Duration = Duration::from_secs(5);
+
+/// The flags of `podcred broker`.
+#[derive(Debug, clap::Args)]
+pub struct BrokerArgs {
+    /// The broker's file: its issuer, keys, members and rules. It is reloaded on change
+    #[arg(long, env = "PODCRED_CONFIG", value_name = "FILE")]
+    pub config: PathBuf,
+
+    /// Where to serve exchanges and the issuer's documents
+    #[arg(
+        long,
+        env = "PODCRED_LISTEN",
+        value_name = "HOST:PORT",
+        default_value = "0.0.0.0:8443"
+    )]
+    pub listen: SocketAddr,
+
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "PODCRED_ADMIN_LISTEN", value_name = "HOST:PORT")]
+    pub admin_listen: Option<SocketAddr>,
+
+    /// The server's certificate chain, in PEM. It is reloaded on change
+    #[arg(
+        long,
+        env = "PODCRED_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key"
+    )]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(
+        long,
+        env = "PODCRED_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert"
+    )]
+    pub tls_key: Option<PathBuf>,
+
+    /// Serve without TLS beyond loopback, because a proxy in front ends it
+    #[arg(long, env = "PODCRED_PLAIN_HTTP")]
+    pub plain_http: bool,
+
+    /// After SIGTERM, be unready but keep serving this long, while callers are routed elsewhere
+    #[arg(
+        long,
+        env = "PODCRED_SHUTDOWN_DELAY",
+        value_name = "SECONDS",
+        default_value_t = 0
+    )]
+    pub shutdown_delay: u16,
+
+    #[command(flatten)]
+    outbound: OutboundArgs,
+
+    #[command(flatten)]
+    audit: AuditArgs,
+
+    #[command(flatten)]
+    sts: StsArgs,
+}
+
+/// Why the broker did not start, or did not stop cleanly.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum BrokerError {
+    #[error(transparent)]
+    Config(#[from] Mistake),
+    #[error(
+        "tokens and credentials would cross the network in the clear; pass --tls-cert and --tls-key, or --plain-http behind a proxy that ends TLS"
+    )]
+    NoTls,
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Audit(#[from] OpenError),
+    #[error("cannot listen for signals: {0}")]
+    Signals(std::io::Error),
+    #[error(transparent)]
+    Crashed(#[from] tokio::task::JoinError),
+}
+
+impl BrokerArgs {
+    /// Checks the file as start-up would, without serving or calling a member.
+    pub async fn check(&self, with_signing_keys: bool) -> Result<Summary, BrokerError> {
+        let outbound = Outbound::new(&self.outbound)?;
+        Ok(Loader::new(&self.config, &outbound)
+            .check(with_signing_keys)
+            .await?)
+    }
+
+    /// Serves until SIGTERM or SIGINT.
+    pub async fn serve(self) -> Result<(), BrokerError> {
+        let outbound = Outbound::new(&self.outbound)?;
+        let mut loader = Loader::new(&self.config, &outbound);
+        let first = loader.load(None).await.map_err(Mistake::from)?;
+        let server = self.server()?;
+        let listener = Listener::bind(self.listen)?;
+        let admin = self.admin_listen.map(Listener::bind).transpose()?;
+        let life = Lifecycle::new();
+        life.stop_on_signals(Duration::from_secs(self.shutdown_delay.into()))
+            .map_err(BrokerError::Signals)?;
+        let audit = self.audit.open(Component::Broker)?;
+        tracing::info!(address = %listener.local_addr(), issuer = %first.issuer, "serving");
+
+        let (publisher, domain) = watch::channel(Arc::new(first));
+        let mut registry = podcred_net::registry();
+        audit.register_metrics(&mut registry);
+        let metrics = Metrics::register(&mut registry, domain.clone());
+        if let Some(admin) = admin {
+            tokio::spawn(serve_admin(admin, life.clone(), registry));
+        }
+
+        let reloading = reload(loader, publisher, metrics.clone());
+        let exchanger = Arc::new(Exchanger {
+            sts: Sts::new(&self.sts, &outbound),
+            audit: audit.clone(),
+            metrics,
+        });
+        let handler = move |request, peer: SocketAddr| {
+            let (exchanger, domain) = (exchanger.clone(), domain.borrow().clone());
+            async move { routes::answer(&exchanger, &domain, request, peer.ip().to_canonical()).await }
+        };
+        let serving =
+            tokio::spawn(async move { server.serve(vec![listener], &life, handler).await });
+        // Reading a large file takes a while, so it stays on this thread and off the workers.
+        let ended = tokio::select! {
+            ended = serving => ended,
+            never = reloading => match never {},
+        };
+        audit.stop().await;
+        Ok(ended?)
+    }
+
+    fn server(&self) -> Result<Server, BrokerError> {
+        // A whole cluster may come from one NAT gateway's or load balancer's address.
+        let server = Server::new(Limits {
+            connections_per_caller: 4096,
+            connections: 8192,
+            ..Limits::default()
+        });
+        match self.tls_cert.as_deref().zip(self.tls_key.as_deref()) {
+            Some((certificate, key)) => Ok(server.tls(ServerTls::from_files(certificate, key)?)),
+            None if self.plain_http || self.listen.ip().is_loopback() => Ok(server),
+            None => Err(BrokerError::NoTls),
+        }
+    }
+}
+
+async fn reload(
+    mut loader: Loader,
+    domain: watch::Sender<Arc<Domain>>,
+    metrics: Metrics,
+) -> Infallible {
+    let mut pause = Duration::MAX;
+    loop {
+        // A change and the end of the pause both call for a load.
+        let _ = timeout(pause, loader.changed()).await;
+        let before = domain.borrow().clone();
+        let loaded = loader.load(Some(&before)).await;
+        let succeeded = loaded.is_ok();
+        pause = match loaded {
+            Err(LoadError::SigningKey(_)) => KEY_RETRY,
+            _ => Duration::MAX,
+        };
+        match loaded {
+            Ok(next) => {
+                tracing::info!(
+                    members = next.members.all().len(),
+                    rules = next.rules.len(),
+                    active_key = next.active_key.id(),
+                    "reloaded"
+                );
+                domain.send_replace(Arc::new(next));
+            }
+            Err(error) => tracing::error!(
+                "keeping the last good configuration: {}",
+                Mistake::from(error)
+            ),
+        }
+        metrics.count_reload(succeeded);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    fn server(flags: &[&str]) -> Result<Server, BrokerError> {
+        let command = BrokerArgs::augment_args(Command::new("broker"));
+        let matches = command.get_matches_from([&["broker", "--config=unread"], flags].concat());
+        BrokerArgs::from_arg_matches(&matches).unwrap().server()
+    }
+
+    #[test]
+    fn plain_http_needs_loopback_or_its_flag() {
+        assert!(matches!(server(&[]), Err(BrokerError::NoTls)));
+        assert!(server(&["--plain-http"]).is_ok());
+        assert!(server(&["--listen=127.0.0.1:8443"]).is_ok());
+    }
+}

@@ -1,0 +1,113 @@
+//! The decision: what session, if any, the rules give a verified caller. It does no I/O.
+
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use podcred_model::names::STS_AUDIENCE;
+use podcred_model::{Code, Lifetime, Refusal, RoleArn, SessionName, SessionTemplate};
+use podcred_sts::AssumeRequest;
+use serde::Serialize;
+
+use crate::members::{Attestation, Caller};
+use crate::rules::Terms;
+use crate::tags::TagsClaim;
+
+/// The broker's token is used once, at once.
+const TOKEN_SECONDS: i64 = 300;
+
+static SESSION_NAME: LazyLock<SessionTemplate> = LazyLock::new(SessionTemplate::default);
+
+/// A session that a rule allows.
+pub(crate) struct Session<'a> {
+    caller: &'a Caller<'a>,
+    terms: &'a Terms,
+    source_identity: Option<SessionName>,
+    pub(crate) request: AssumeRequest,
+}
+
+/// What the broker signs.
+#[derive(Serialize)]
+pub(crate) struct Claims<'a> {
+    iss: &'a str,
+    sub: String,
+    aud: &'static str,
+    iat: i64,
+    exp: i64,
+    #[serde(rename = "https://aws.amazon.com/roles")]
+    roles: [&'a RoleArn; 1],
+    #[serde(
+        rename = "https://aws.amazon.com/tags",
+        skip_serializing_if = "Option::is_none"
+    )]
+    tags: Option<TagsClaim<'a>>,
+    #[serde(
+        rename = "https://aws.amazon.com/source_identity",
+        skip_serializing_if = "Option::is_none"
+    )]
+    source_identity: Option<&'a SessionName>,
+}
+
+impl<'a> Session<'a> {
+    /// `terms` are those of the deciding rule: none if it denies, or if no rule matches.
+    pub(crate) fn allow(
+        caller: &'a Caller<'a>,
+        attestation: Attestation,
+        terms: Option<&'a Terms>,
+        role: &RoleArn,
+        seconds: Option<u32>,
+    ) -> Result<Self, Refusal> {
+        let denied = |message: String| Refusal::new(Code::DeniedByRule, message);
+        let terms = match attestation {
+            Attestation::Attested => terms.ok_or_else(|| {
+                denied("the broker's rules do not allow this role; ask its administrator for a rule".into())
+            })?,
+            // One answer for both cases, so that a stolen pod token cannot map the rules.
+            Attestation::Unattested(why) => terms.filter(|terms| terms.allow_unattested).ok_or_else(|| {
+                denied(format!("{why}, and no rule with allowUnattested gives this role; use node mode, or ask the broker's administrator for such a rule"))
+            })?,
+        };
+        let seconds = seconds.unwrap_or(Lifetime::DEFAULT.seconds());
+        if seconds > terms.max_duration.seconds() {
+            return Err(denied(format!(
+                "the broker's rule allows sessions of {}, not {seconds} seconds; lower the association's duration",
+                terms.max_duration
+            )));
+        }
+        let duration = Lifetime::from_seconds(seconds.into()).map_err(|invalid| {
+            Refusal::new(
+                Code::InvalidAssociation,
+                format!("durationSeconds {invalid}"),
+            )
+        })?;
+        let render = |template: &SessionTemplate| {
+            template.render(&caller.variables()).map_err(|invalid| {
+                denied(format!("the broker's rule cannot be applied: {invalid}"))
+            })
+        };
+        Ok(Self {
+            caller,
+            terms,
+            source_identity: terms.source_identity.as_ref().map(render).transpose()?,
+            request: AssumeRequest {
+                role: role.clone(),
+                session_name: render(&SESSION_NAME)?,
+                duration,
+                policy: terms.policy.clone(),
+            },
+        })
+    }
+
+    pub(crate) fn claims(&'a self, issuer: &'a str, now: Timestamp) -> Claims<'a> {
+        let who = self.caller.variables();
+        Claims {
+            iss: issuer,
+            sub: format!("{}:{}:{}", who.cluster, who.namespace, who.service_account),
+            aud: STS_AUDIENCE,
+            iat: now.as_second(),
+            exp: now.as_second() + TOKEN_SECONDS,
+            roles: [&self.request.role],
+            tags: self.terms.tags.as_ref().map(|tags| tags.claim(self.caller)),
+            source_identity: self.source_identity.as_ref(),
+        }
+    }
+}
