@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import urllib3
 import yaml
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.serialization import PrivateFormat, load_pem_private_key
 
 from . import jwt, tls
 from .net import Response
@@ -73,7 +73,7 @@ class Cluster:
         self._resources: dict[str, Object] = {}
         self._next_key = folder / "next.key"
         folder.mkdir(parents=True, exist_ok=True)
-        self._next_key.write_bytes(tls.pem(tls.new_key(key)))
+        self._make_key(key)
         self.up()
         try:
             if crds:
@@ -118,8 +118,12 @@ class Cluster:
         if keep_old:
             self._next_key.rename(self.folder / "old.key")
             self.flags.append("--service-account-key-file=old.key")
-        self._next_key.write_bytes(tls.pem(tls.new_key(kind)))
+        self._make_key(kind)
         self.up()
+
+    def _make_key(self, kind: str) -> None:
+        # The API server cannot read an EC key as PKCS #8.
+        self._next_key.write_bytes(tls.pem(tls.new_key(kind), PrivateFormat.TraditionalOpenSSL))
 
     def install_crds(self) -> None:
         for definition in yaml.safe_load_all(podcred("crds").stdout):

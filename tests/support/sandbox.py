@@ -30,6 +30,9 @@ class Sandbox(Process):
             command += ["--tls-listen", self.tls_address]
             command += ["--tls-cert", certificate.cert, "--tls-key", certificate.key]
         super().__init__("sandbox", command, folder)
+        self.await_ready()
+
+    def await_ready(self) -> None:
         self.await_condition(lambda: net.status_of(f"{self.url}/_sandbox/counts"))
 
     def provider(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use axum::routing::any;
+use axum::routing::{any, get};
 use axum::{Extension, Router};
 use http::request::Parts;
 use hyper::service::{Service, service_fn};
@@ -34,6 +34,7 @@ struct Cut;
 pub(crate) fn routes(sandbox: &Sandbox) -> Router {
     Router::new()
         .route("/", any(handle))
+        .route("/sandbox/whoami", get(who_am_i))
         .with_state(sandbox.clone())
 }
 
@@ -135,6 +136,24 @@ async fn handle(
         }
     };
     lock(&state.calls).finish(call);
+    response
+}
+
+async fn who_am_i(
+    State(Sandbox(state)): State<Sandbox>,
+    Extension(connection): Extension<Connection>,
+    request: Parts,
+) -> Response {
+    let mut call = describe(&request, &Form::parse("Action=GetObject", &[]), connection);
+    let response = match signed::who_am_i(&state, &request, &mut call) {
+        Ok(arn) => {
+            call.outcome = "Ok".to_owned();
+            let modified = ("last-modified", "Thu, 01 Jan 2026 00:00:00 GMT");
+            ([modified, ("etag", "\"whoami\"")], arn).into_response()
+        }
+        Err(refusal) => refuse(refusal, &mut call),
+    };
+    lock(&state.calls).begin(&mut call);
     response
 }
 

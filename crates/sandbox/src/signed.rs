@@ -1,4 +1,4 @@
-//! The calls that carry SigV4: `GetCallerIdentity`, and IAM's reads of the caller's account.
+//! The calls that carry SigV4: `GetCallerIdentity`, IAM's reads, and one S3 object.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_sigv4::sign::v4::{calculate_signature, generate_signing_key};
@@ -49,6 +49,13 @@ pub(crate) fn answer(
         }
     };
     Ok(Answer { namespace, xml })
+}
+
+/// An S3 object that holds its reader's ARN, for clients that cannot call STS.
+pub(crate) fn who_am_i(state: &State, request: &Parts, call: &mut Call) -> Result<String, Refusal> {
+    let caller = authenticate(state, request, &[], "s3")?;
+    call.access_key_id = Some(caller.access_key_id);
+    Ok(caller.arn)
 }
 
 fn role(state: &State, account: &str, name: &str) -> Result<String, Refusal> {
@@ -214,7 +221,10 @@ impl<'a> Signature<'a> {
             let words: Vec<_> = header(request, name)?.split_whitespace().collect();
             canonical += &format!("{name}:{}\n", words.join(" "));
         }
-        canonical += &format!("\n{signed_headers}\n{}", sha256(body));
+        let unsigned = header(request, "x-amz-content-sha256")
+            .filter(|hash| service == "s3" && *hash == "UNSIGNED-PAYLOAD");
+        let payload = unsigned.map_or_else(|| sha256(body), str::to_owned);
+        canonical += &format!("\n{signed_headers}\n{payload}");
         let to_sign = format!(
             "AWS4-HMAC-SHA256\n{}\n{}/{region}/{service}/aws4_request\n{}",
             time.strftime("%Y%m%dT%H%M%SZ"),
