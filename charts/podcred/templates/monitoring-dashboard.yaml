@@ -1,0 +1,9 @@
+{{- if .Values.monitoring.dashboard.enabled -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "podcred.metadata" (list . "monitoring" "podcred-dashboard" .Values.monitoring.dashboard.labels) | nindent 2 }}
+data:
+  podcred.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

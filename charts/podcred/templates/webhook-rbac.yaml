@@ -1,0 +1,83 @@
+{{- $self := list . "webhook" }}
+{{- $ownCertificates := not .Values.webhook.certManager.enabled -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "podcred.metadata" (append $self "podcred-webhook") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podcred-webhook
+  labels:
+    {{- include "podcred.labels" $self | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [podcred.dev]
+    resources: [iamroleassociations, clusteriamroleassociations]
+    verbs: [get, list, watch]
+  - apiGroups: [podcred.dev]
+    resources: [iamroleassociations/status, clusteriamroleassociations/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if include "podcred.liftsTaints" . }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  {{- end }}
+  {{- if .Values.webhook.evictMissed }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  {{- if $ownCertificates }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [podcred]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podcred-webhook
+  labels:
+    {{- include "podcred.labels" $self | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podcred-webhook}
+subjects:
+  - {kind: ServiceAccount, name: podcred-webhook, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "podcred.metadata" (append $self "podcred-webhook") | nindent 2 }}
+rules:
+  # RBAC cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [podcred-webhook]
+    verbs: [get, update]
+  {{- if $ownCertificates }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [podcred-webhook-tls]
+    verbs: [get, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "podcred.metadata" (append $self "podcred-webhook") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podcred-webhook}
+subjects:
+  - {kind: ServiceAccount, name: podcred-webhook, namespace: {{ quote .Release.Namespace }}}
