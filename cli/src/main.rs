@@ -1,5 +1,6 @@
 //! The one binary: the servers, and the commands for people.
 
+mod api;
 mod audit;
 mod broker;
 mod crds;
@@ -10,6 +11,7 @@ mod explain;
 mod iam_policy;
 mod inject;
 mod input;
+mod install;
 mod issuer;
 mod keys;
 mod migrate;
@@ -18,6 +20,7 @@ mod output;
 mod probe;
 mod revoke;
 mod self_test;
+mod shell;
 mod sidecar;
 mod trust_policy;
 mod webhook;

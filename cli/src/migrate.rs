@@ -1,10 +1,142 @@
-//! `podcred migrate`.
+//! `podcred migrate`: associations for what IRSA or EKS Pod Identity does today.
+//!
+//! Each source is read into [`plan::Binding`]s. The plan holds them against what podcred would
+//! decide, so that it prints no association that would give a pod another role.
 
-use crate::output::Outcome;
+mod irsa;
+mod plan;
+mod pod_identity;
+mod print;
+
+use std::path::PathBuf;
+
+use podcred_cluster::Manifests;
+
+use self::plan::Plan;
+use crate::api::Api;
+use crate::input::{InstallArgs, KubeArgs};
+use crate::install::Install;
+use crate::output::{self, Outcome, OutputArgs};
+use crate::trust_policy::TrustedArgs;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  podcred migrate irsa -n payments > associations.yaml")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    from: From,
+}
 
-pub(crate) async fn run(_: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this command is not built yet")
+#[derive(clap::Subcommand)]
+enum From {
+    /// From service accounts' eks.amazonaws.com/role-arn annotations
+    #[command(after_help = "Examples:
+  podcred migrate irsa -n payments > associations.yaml
+  podcred migrate irsa -f manifests/ --broker-issuer https://id.example.com --clusters 'prod-*'")]
+    Irsa {
+        /// A manifest file, a folder of them, or -; may be repeated [default: the cluster]
+        #[arg(short = 'f', long = "filename", value_name = "PATH")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// From the output of `aws eks describe-pod-identity-association`
+    #[command(after_help = "Example:
+  for id in $(aws eks list-pod-identity-associations --cluster-name prod \\
+      --query 'associations[].associationId' --output text); do
+    aws eks describe-pod-identity-association --cluster-name prod --association-id \"$id\"
+  done | podcred migrate pod-identity -f - > associations.yaml")]
+    PodIdentity {
+        /// A file with any number of those outputs, a folder of them, or -; may be repeated
+        #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// Only this namespace, which is also that of manifests that name none [default: all]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    trusted: TrustedArgs,
+    #[command(flatten)]
+    kube: KubeArgs,
+    #[command(flatten)]
+    install: InstallArgs,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<Outcome> {
+    let progress = output::progress("reading");
+    let (mut bindings, install, common) = match args.from {
+        From::Irsa { files, mut common } if files.is_empty() => {
+            let (api, install) = read_cluster(&mut common).await?;
+            let mut bindings = irsa::bindings(&install.index);
+            irsa::compare_with_pods(&api, common.namespace.as_deref(), &mut bindings).await;
+            (bindings, install, common)
+        }
+        From::Irsa { files, common } => {
+            let mut index =
+                Manifests::read(&files, common.namespace.as_deref().unwrap_or("default"))?.index;
+            common.install.load_file(&mut index)?;
+            (
+                irsa::bindings(&index),
+                Install {
+                    index,
+                    ..Install::from_flags(&common.install)?
+                },
+                common,
+            )
+        }
+        From::PodIdentity { files, mut common } => {
+            let bindings = pod_identity::bindings(&files, common.install.cluster_name.as_ref())?;
+            let install = for_pod_identity(&mut common).await?;
+            (bindings, install, common)
+        }
+    };
+    bindings.retain(|key, _| {
+        common
+            .namespace
+            .as_ref()
+            .is_none_or(|only| key.namespace() == only)
+    });
+    let plan = Plan::new(bindings, &install, &common.trusted)?;
+    drop(progress);
+    print::plan(&plan, common.output, &common.kube)?;
+    Ok(if plan.left_out.is_empty() {
+        Outcome::Good
+    } else {
+        Outcome::Finding
+    })
+}
+
+/// Also makes the cluster's issuer the one to trust, unless the flags name one.
+async fn read_cluster(common: &mut Common) -> anyhow::Result<(Api, Install)> {
+    let api = Api::connect(&common.kube).await?;
+    let mut install = Install::discover(&api, &common.install).await?;
+    api.fill(&mut install.index).await?;
+    if common.trusted.is_empty() {
+        match api.issuer().await {
+            Ok(issuer) => common.trusted.issuers.push(issuer),
+            Err(failure) => output::warn(&format!("the cluster's issuer is unknown: {failure}")),
+        }
+    }
+    Ok((api, install))
+}
+
+/// The AWS CLI's output is enough for associations. A cluster adds its issuer and its own.
+async fn for_pod_identity(common: &mut Common) -> anyhow::Result<Install> {
+    if common.kube.kubeconfig.is_some() || common.kube.context.is_some() {
+        return Ok(read_cluster(common).await?.1);
+    }
+    if common.trusted.is_empty() {
+        match read_cluster(common).await {
+            Ok((_, install)) => return Ok(install),
+            Err(error) => output::warn(&format!("going on without the cluster: {error}")),
+        }
+    }
+    Install::from_flags(&common.install)
 }

@@ -122,7 +122,7 @@ where
 {
     let mut table = comfy_table::Table::new();
     table
-        .load_preset(comfy_table::presets::NOTHING)
+        .load_style(comfy_table::presets::NOTHING)
         .set_header(heading);
     for row in rows {
         table.add_row(row.into_iter().map(|cell| plain(cell.as_ref())));

@@ -129,6 +129,13 @@ impl fmt::Display for Workload {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterGlob(String);
 
+impl ClusterGlob {
+    /// The glob.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
 impl FromStr for ClusterGlob {
     type Err = InvalidValue;
 

@@ -33,12 +33,18 @@ impl Issuer {
         format!("{}:{claim}", self.provider_name())
     }
 
+    /// Whether only the cluster's own DNS knows the host, as with kubeadm's default issuer.
+    pub fn is_inside_cluster(&self) -> bool {
+        let host = self.provider_name().split(['/', ':']).next();
+        host.is_some_and(|host| host.ends_with(".svc") || host.ends_with(".local"))
+    }
+
     /// Why IAM would not register this issuer. Stand-ins for STS take such issuers, so they parse.
     pub fn unfit_for_iam(&self) -> Option<&'static str> {
         let authority = self.provider_name().split('/').next().unwrap_or_default();
         if !self.0.starts_with("https://") {
             Some("IAM takes only https issuers")
-        } else if authority.ends_with(".svc") || authority.ends_with(".local") {
+        } else if self.is_inside_cluster() {
             Some("STS cannot reach a name inside the cluster")
         } else if authority.contains(':') {
             Some("IAM takes no issuer with a port")

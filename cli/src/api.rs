@@ -1,0 +1,397 @@
+//! Calls to the API server by path, as JSON, for commands that read a little of many kinds.
+//!
+//! A typed client would compile its machinery once for each kind, and hide the headers.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, header};
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use podcred_cluster::{ApiError, Index, Key, Table};
+use podcred_trust::Issuer;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::input::KubeArgs;
+
+/// Long enough for a dry run to wait out two webhooks that hang.
+const TIMEOUT: Duration = Duration::from_secs(70);
+/// kubectl's page size.
+const PAGE: usize = 500;
+
+/// A query for the pods that may still run.
+pub(crate) const UNFINISHED: &str =
+    "fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
+
+pub(crate) struct Api(kube::Client);
+
+/// A call that failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("you may not {0}")]
+    Forbidden(String),
+    #[error("cannot {action}: the API server answered {status}: {message}")]
+    Refused {
+        action: String,
+        status: u16,
+        message: String,
+    },
+    #[error(transparent)]
+    Broken(ApiError),
+}
+
+impl Api {
+    pub(crate) async fn connect(args: &KubeArgs) -> anyhow::Result<Self> {
+        Ok(Self(args.connect().await?))
+    }
+
+    /// One object, or `None` if it is not there. `action` is the permission that this takes.
+    pub(crate) async fn get(&self, action: &str, path: &str) -> Result<Option<Value>, Failure> {
+        match self.send(action, Method::GET, path, None).await {
+            Err(Failure::Refused { status: 404, .. }) => Ok(None),
+            answer => decode(action, answer?.body()).map(Some),
+        }
+    }
+
+    /// A POST, or a PATCH that merges.
+    pub(crate) async fn write(
+        &self,
+        action: &str,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<Value, Failure> {
+        decode(
+            action,
+            self.send(action, method, path, Some(body)).await?.body(),
+        )
+    }
+
+    /// Visits the JSON of each item of a list, holding one page at a time. A kind that the
+    /// server does not know has no items.
+    pub(crate) async fn each(
+        &self,
+        action: &str,
+        path: &str,
+        visit: &mut dyn FnMut(&str) -> serde_json::Result<()>,
+    ) -> Result<(), Failure> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            metadata: kube::core::ListMeta,
+            #[serde(borrow)]
+            items: Vec<&'a RawValue>,
+        }
+        let first = format!(
+            "{path}{}limit={PAGE}",
+            if path.contains('?') { '&' } else { '?' }
+        );
+        let mut path = first.clone();
+        loop {
+            let answer = match self.send(action, Method::GET, &path, None).await {
+                Err(Failure::Refused { status: 404, .. }) => return Ok(()),
+                answer => answer?,
+            };
+            let page: Page<'_> = decode(action, answer.body())?;
+            for item in page.items {
+                visit(item.get()).map_err(|error| unreadable(action, &error))?;
+            }
+            let Some(token) = page.metadata.continue_.filter(|token| !token.is_empty()) else {
+                return Ok(());
+            };
+            let token: String = form_urlencoded::byte_serialize(token.as_bytes()).collect();
+            path = format!("{first}&continue={token}");
+        }
+    }
+
+    /// A whole list that is known to be short.
+    pub(crate) async fn list(&self, action: &str, path: &str) -> Result<Vec<Value>, Failure> {
+        let mut items = Vec::new();
+        self.each(action, path, &mut |item| {
+            serde_json::from_str(item).map(|item| items.push(item))
+        })
+        .await?;
+        Ok(items)
+    }
+
+    /// Adds every service account, namespace and association to the index.
+    pub(crate) async fn fill(&self, index: &mut Index) -> Result<(), Failure> {
+        let Index {
+            accounts,
+            namespaces,
+            associations,
+            cluster_associations,
+            ..
+        } = index;
+        let accounts = &mut metadata_into(accounts);
+        self.each("list serviceaccounts", "/api/v1/serviceaccounts", accounts)
+            .await?;
+        self.each(
+            "list namespaces",
+            "/api/v1/namespaces",
+            &mut metadata_into(namespaces),
+        )
+        .await?;
+        let path = "/apis/podcred.dev/v1alpha1/iamroleassociations";
+        self.each(
+            "list iamroleassociations",
+            path,
+            &mut specs_into(associations),
+        )
+        .await?;
+        let path = "/apis/podcred.dev/v1alpha1/clusteriamroleassociations";
+        self.each(
+            "list clusteriamroleassociations",
+            path,
+            &mut specs_into(cluster_associations),
+        )
+        .await
+    }
+
+    /// Adds what decides for one service account, which takes fewer permissions.
+    pub(crate) async fn fill_one(
+        &self,
+        index: &mut Index,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(), Failure> {
+        let Index {
+            accounts,
+            namespaces,
+            associations,
+            cluster_associations,
+            ..
+        } = index;
+        let add = async |action: String,
+                         path: String,
+                         visit: &mut dyn FnMut(&str) -> serde_json::Result<()>| {
+            let object = self.get(&action, &path).await?;
+            object
+                .map_or(Ok(()), |object| visit(&object.to_string()))
+                .map_err(|error| unreadable(&action, &error))
+        };
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}");
+        add(
+            format!("get serviceaccounts in {namespace}"),
+            path,
+            &mut metadata_into(accounts),
+        )
+        .await?;
+        let path = format!("/api/v1/namespaces/{namespace}");
+        add(
+            "get namespaces".to_owned(),
+            path,
+            &mut metadata_into(namespaces),
+        )
+        .await?;
+        let path = format!("/apis/podcred.dev/v1alpha1/namespaces/{namespace}/iamroleassociations");
+        let action = format!("list iamroleassociations in {namespace}");
+        self.each(&action, &path, &mut specs_into(associations))
+            .await?;
+        let path = "/apis/podcred.dev/v1alpha1/clusteriamroleassociations";
+        self.each(
+            "list clusteriamroleassociations",
+            path,
+            &mut specs_into(cluster_associations),
+        )
+        .await
+    }
+
+    /// The `iss` of the cluster's tokens.
+    pub(crate) async fn issuer(&self) -> Result<Issuer, Failure> {
+        let action = "get /.well-known/openid-configuration";
+        let document = self
+            .get(action, "/.well-known/openid-configuration")
+            .await?
+            .unwrap_or_default();
+        document["issuer"].as_str().and_then(|issuer| issuer.parse().ok()).ok_or_else(|| {
+            let cause = "the cluster names no https issuer; set kube-apiserver's --service-account-issuer";
+            Failure::Broken(ApiError::new(action, cause))
+        })
+    }
+
+    /// The API server's time, in whole seconds. A laptop's clock may be minutes from it.
+    pub(crate) async fn now(&self) -> Result<Timestamp, Failure> {
+        let action = "get /version";
+        let answer = self.send(action, Method::GET, "/version", None).await?;
+        let date = answer
+            .headers()
+            .get(header::DATE)
+            .map(|date| date.as_bytes())
+            .unwrap_or_default();
+        let parser = jiff::fmt::rfc2822::DateTimeParser::new();
+        parser
+            .parse_timestamp(date)
+            .map_err(|error| unreadable(action, &error))
+    }
+
+    async fn send(
+        &self,
+        action: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Bytes>, Failure> {
+        let kind = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, kind);
+        let request = request
+            .body(body.into())
+            .map_err(|error| Failure::Broken(ApiError::new(action, error)))?;
+        let exchange = async {
+            let (head, body) = self.0.send(request).await?.into_parts();
+            Ok(Response::from_parts(head, body.collect_bytes().await?))
+        };
+        let answer = tokio::time::timeout(TIMEOUT, exchange)
+            .await
+            .map_err(|_| ApiError::new(action, "the API server did not answer in time"))
+            .and_then(|answer| answer.map_err(|error| ApiError::from_kube(action, &error)))
+            .map_err(Failure::Broken)?;
+        if answer.status().is_success() {
+            return Ok(answer);
+        }
+        let status = answer.status().as_u16();
+        let reply: Value = serde_json::from_slice(answer.body()).unwrap_or_default();
+        let message = text(&reply["message"]).to_owned();
+        // Admission answers 403 too, and then the caller lacks no permission.
+        if status == 403 && message.contains("User \"") {
+            return Err(Failure::Forbidden(action.to_owned()));
+        }
+        Err(Failure::Refused {
+            action: action.to_owned(),
+            status,
+            message,
+        })
+    }
+}
+
+fn metadata_into<V: From<ObjectMeta>>(
+    table: &mut Table<V>,
+) -> impl FnMut(&str) -> serde_json::Result<()> {
+    #[derive(Deserialize)]
+    struct Item {
+        metadata: ObjectMeta,
+    }
+    |json| {
+        let Item { metadata } = serde_json::from_str(json)?;
+        table.insert(Key::of(&metadata), metadata.into());
+        Ok(())
+    }
+}
+
+fn specs_into<S: DeserializeOwned>(
+    table: &mut Table<S>,
+) -> impl FnMut(&str) -> serde_json::Result<()> {
+    #[derive(Deserialize)]
+    struct Item<S> {
+        metadata: ObjectMeta,
+        spec: S,
+    }
+    |json| {
+        let Item { metadata, spec } = serde_json::from_str(json)?;
+        table.insert(Key::of(&metadata), spec);
+        Ok(())
+    }
+}
+
+fn decode<'a, T: Deserialize<'a>>(action: &str, body: &'a [u8]) -> Result<T, Failure> {
+    serde_json::from_slice(body).map_err(|error| unreadable(action, &error))
+}
+
+fn unreadable(action: &str, error: &dyn std::error::Error) -> Failure {
+    Failure::Broken(ApiError::new(
+        action,
+        format!("the answer cannot be read: {error}"),
+    ))
+}
+
+/// A string, or `""` for a field that is absent.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A list's items, or none for a field that is absent.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Whether a pod or a node has the condition `Ready`, or a definition `Established`.
+pub(crate) fn has_condition(object: &Value, kind: &str) -> bool {
+    let conditions = items(&object["status"]["conditions"]);
+    conditions
+        .iter()
+        .any(|condition| condition["type"] == kind && condition["status"] == "True")
+}
+
+/// A pod's init containers, then its containers, then its ephemeral ones.
+pub(crate) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    ["initContainers", "containers", "ephemeralContainers"]
+        .into_iter()
+        .flat_map(|list| items(&pod["spec"][list]))
+}
+
+/// The value of `--NAME` or of `PODCRED_NAME` in the spec of one of podcred's containers.
+pub(crate) fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
+    let long = format!("--{name}");
+    let words = items(&container["command"])
+        .iter()
+        .chain(items(&container["args"]));
+    let mut words = words.map(text).peekable();
+    while let Some(word) = words.next() {
+        match word.split_once('=') {
+            Some((found, value)) if found == long => return Some(value),
+            None if word == long => {
+                return words
+                    .next_if(|next| !next.starts_with('-'))
+                    .or(Some("true"));
+            }
+            _ => {}
+        }
+    }
+    variable(
+        container,
+        &format!("PODCRED_{}", name.to_uppercase().replace('-', "_")),
+    )
+}
+
+/// A variable's value, if the container's spec holds it.
+pub(crate) fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
+    items(&container["env"])
+        .iter()
+        .rfind(|entry| entry["name"] == name)?["value"]
+        .as_str()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_a_flag_however_it_was_written() {
+        let container = serde_json::json!({
+            "args": ["webhook", "--irsa-annotations", "--audience", "a", "--cluster-name=b=c"],
+            "env": [{"name": "PODCRED_DEFAULT_VIA", "value": "broker"}, {"name": "PODCRED_AUDIENCE", "value": "x"}],
+        });
+        let values = [
+            "irsa-annotations",
+            "audience",
+            "cluster-name",
+            "default-via",
+            "cluster",
+        ]
+        .map(|name| flag(&container, name));
+        assert_eq!(
+            values,
+            [Some("true"), Some("a"), Some("b=c"), Some("broker"), None]
+        );
+    }
+}

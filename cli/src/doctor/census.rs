@@ -1,0 +1,320 @@
+//! Every pod and association of a cluster, counted by what is wrong with them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+use podcred_cluster::Key;
+use podcred_model::{Decision, Mode, Via};
+use podcred_webhook::inspect::{Provider, Standing, Wiring};
+use podcred_webhook::{Injector, Pod, Ruling};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::events::{self, EVENT_LIFE, Histories};
+use super::identity;
+use super::nodes::Credservers;
+use super::report::{Finding, count, or_ok};
+use crate::api::text;
+use crate::install::Install;
+use crate::shell;
+
+/// Time for a pod to start and make its first call.
+const STARTING: SignedDuration = SignedDuration::from_mins(2);
+
+/// Takes pods one at a time, and keeps only what a finding needs.
+pub(super) struct Census<'a> {
+    install: &'a Install,
+    injector: Injector,
+    /// `None` if Events cannot be read.
+    histories: Option<&'a Histories>,
+    now: Timestamp,
+    rulings: HashMap<Key, Ruling>,
+    pub(super) seen: usize,
+    pub(super) credservers: Credservers,
+    /// The nodes that run a pod in `node` mode.
+    pub(super) nodes_in_use: HashSet<String>,
+    injected: usize,
+    missed: Group,
+    no_role: Group,
+    shadowed: BTreeMap<&'static str, (Provider, Group)>,
+    refused: BTreeMap<podcred_model::Code, Group>,
+    unserved: Group,
+    too_old_to_tell: usize,
+}
+
+#[derive(Default)]
+struct Group {
+    pods: Vec<String>,
+    namespaces: BTreeSet<String>,
+    recreate: BTreeSet<String>,
+}
+
+impl Group {
+    fn add(&mut self, metadata: &Value) {
+        let namespace = text(&metadata["namespace"]);
+        self.pods
+            .push(format!("{namespace}/{}", text(&metadata["name"])));
+        self.namespaces.insert(namespace.to_owned());
+        self.recreate.insert(shell::recreate(metadata));
+    }
+
+    fn size(&self) -> String {
+        count(self.pods.len(), "pod")
+    }
+
+    /// Lists the pods, and examines the first.
+    fn examine(self, finding: Finding) -> Option<Finding> {
+        let command = format!("podcred doctor {}", self.pods.first()?);
+        Some(finding.about(self.pods).run(command))
+    }
+}
+
+impl<'a> Census<'a> {
+    pub(super) fn new(
+        install: &'a Install,
+        histories: Option<&'a Histories>,
+        now: Timestamp,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            install,
+            injector: install.injector()?,
+            histories,
+            now,
+            rulings: HashMap::new(),
+            seen: 0,
+            credservers: Credservers::default(),
+            nodes_in_use: HashSet::new(),
+            injected: 0,
+            missed: Group::default(),
+            no_role: Group::default(),
+            shadowed: BTreeMap::new(),
+            refused: BTreeMap::new(),
+            unserved: Group::default(),
+            too_old_to_tell: 0,
+        })
+    }
+
+    pub(super) fn add(&mut self, json: &str) -> serde_json::Result<()> {
+        #[derive(Deserialize)]
+        struct Outline {
+            metadata: Value,
+            spec: Spec,
+        }
+        #[derive(Deserialize)]
+        struct Spec {
+            #[serde(rename = "nodeName")]
+            node: Option<String>,
+        }
+        self.seen += 1;
+        let Outline { metadata, spec } = serde_json::from_str(json)?;
+        let labels = &metadata["labels"];
+        if labels["app.kubernetes.io/name"] == "podcred"
+            && labels["app.kubernetes.io/component"] == "credserver"
+        {
+            self.credservers.add(&serde_json::from_str(json)?);
+        }
+        if metadata["deletionTimestamp"].is_string() {
+            return Ok(());
+        }
+        let pod: Pod<'_> = serde_json::from_str(json)?;
+        let (
+            Install {
+                index, resolver, ..
+            },
+            namespace,
+        ) = (self.install, text(&metadata["namespace"]));
+        let ruling = self
+            .rulings
+            .entry(Key::new(namespace, pod.service_account()));
+        let ruling = ruling.or_insert_with(|| {
+            Ruling::of(index, resolver, namespace, pod.service_account(), self.now)
+        });
+        let wiring = Wiring::of(&pod);
+        match wiring.standing(ruling, &self.injector) {
+            Standing::Unmanaged => {}
+            Standing::Missed(_) => self.missed.add(&metadata),
+            Standing::NoRole(_) => self.no_role.add(&metadata),
+            Standing::Shadowed { provider, .. } => {
+                self.shadowed
+                    .entry(provider.as_str())
+                    .or_insert_with(|| (provider, Group::default()))
+                    .1
+                    .add(&metadata);
+            }
+            Standing::Injected => {
+                self.injected += 1;
+                if let Some(node) = spec.node.filter(|_| wiring.mode == Some(Mode::Node)) {
+                    self.nodes_in_use.insert(node);
+                    self.add_history(&metadata);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_history(&mut self, metadata: &Value) {
+        let Some(histories) = self.histories else {
+            return;
+        };
+        let history = histories.get(text(&metadata["uid"]));
+        let age = text(&metadata["creationTimestamp"])
+            .parse()
+            .map(|created| self.now.duration_since(created))
+            .unwrap_or_default();
+        match history.map(|history| history.live_refusal(self.now)) {
+            Some(Some(refusal)) => self.refused.entry(refusal.code).or_default().add(metadata),
+            None if age >= EVENT_LIFE => self.too_old_to_tell += 1,
+            None if age >= STARTING => self.unserved.add(metadata),
+            Some(None) | None => {}
+        }
+    }
+
+    /// The findings on injection, and those on serving.
+    pub(super) fn findings(self) -> (Vec<Finding>, Vec<Finding>) {
+        let mut pods = Vec::new();
+        if !self.missed.pods.is_empty() {
+            let message = format!(
+                "{} missed by the webhook, or injected for an association that has changed",
+                self.missed.size()
+            );
+            pods.push(
+                Finding::problem("missed", message)
+                    .about(self.missed.pods)
+                    .remedy("Recreate them:")
+                    .run_all(self.missed.recreate),
+            );
+        }
+        let no_role = Finding::problem(
+            "no-role",
+            format!("{} admitted with no role", self.no_role.size()),
+        );
+        pods.extend(self.no_role.examine(no_role));
+        for (cause, (provider, group)) in self.shadowed {
+            let finding = Finding::problem(
+                cause,
+                format!("{} with {provider} in front of podcred", group.size()),
+            );
+            if matches!(provider, Provider::Irsa | Provider::PodIdentity) {
+                let label = |namespace| {
+                    format!("kubectl label namespace {namespace} podcred.dev/takeover=true")
+                };
+                let finding = finding
+                    .about(group.pods)
+                    .remedy("Take their namespaces over from AWS's webhook, and recreate them:");
+                pods.push(
+                    finding
+                        .run_all(group.namespaces.into_iter().map(label))
+                        .run_all(group.recreate),
+                );
+            } else {
+                pods.extend(
+                    group.examine(finding.remedy(format!("In each, {}.", provider.remedy()))),
+                );
+            }
+        }
+        let pods = or_ok(
+            pods,
+            format!(
+                "{} injected, of {}; none missed or shadowed",
+                self.injected,
+                count(self.seen, "pod")
+            ),
+        );
+        if self.histories.is_none() {
+            return (pods, Vec::new());
+        }
+
+        let mut serving = Vec::new();
+        for (code, group) in self.refused {
+            let finding = Finding::problem(
+                code.as_str(),
+                format!("{} refused with {code}", group.size()),
+            );
+            serving.extend(group.examine(finding.remedy(events::remedy(code))));
+        }
+        let unserved = Finding::note(
+            "never-served",
+            format!(
+                "{} injected in the last hour that no credserver has served",
+                self.unserved.size()
+            ),
+        );
+        serving.extend(self.unserved.examine(unserved.remedy(events::NEVER_SERVED)));
+        if self.too_old_to_tell > 0 {
+            let message = format!(
+                "whether {} older than the cluster's Events ever asked; `podcred audit report` knows",
+                count(self.too_old_to_tell, "pod")
+            );
+            serving.push(Finding::unchecked(message));
+        }
+        (pods, or_ok(serving, "no pod is being refused"))
+    }
+}
+
+/// The findings on associations, and whether any of them needs the cluster's own issuer.
+pub(super) fn associations(install: &Install, now: Timestamp) -> (Vec<Finding>, bool) {
+    let Install {
+        index, resolver, ..
+    } = install;
+    let (mut granted, mut is_any_direct) = (0, resolver.default_via == Via::Direct);
+    let mut refusals: BTreeMap<String, (Finding, Vec<String>)> = BTreeMap::new();
+    for key in index.accounts.keys().collect::<BTreeSet<_>>() {
+        match index.resolve(resolver, key.namespace(), key.name(), now) {
+            Decision::None => {}
+            Decision::Granted(grant) => {
+                granted += 1;
+                is_any_direct |= grant.delivery.via == Via::Direct;
+            }
+            Decision::Refused(refused) => {
+                // One bad cluster-wide association is one finding, however many it covers.
+                let finding = || {
+                    (
+                        identity::refusal(&refused, key.namespace(), key.name()),
+                        Vec::new(),
+                    )
+                };
+                refusals
+                    .entry(refused.reason.clone())
+                    .or_insert_with(finding)
+                    .1
+                    .push(key.to_string());
+            }
+        }
+    }
+    let mut findings: Vec<_> = refusals
+        .into_values()
+        .map(|(finding, accounts)| finding.about(accounts))
+        .collect();
+    let orphans: BTreeSet<_> = index
+        .associations
+        .keys()
+        .filter(|key| !index.accounts.contains_key(key))
+        .collect();
+    if let Some(first) = orphans.first() {
+        findings.push(
+            Finding::warning(
+                "no-service-account",
+                format!(
+                    "{} with no service account of the same name",
+                    count(orphans.len(), "association")
+                ),
+            )
+            .about(orphans.iter().map(ToString::to_string))
+            .remedy("Name each one after its service account:")
+            .run(format!(
+                "kubectl -n {} get serviceaccounts",
+                first.namespace()
+            )),
+        );
+    }
+    (
+        or_ok(
+            findings,
+            format!(
+                "{} with a role, and none invalid",
+                count(granted, "service account")
+            ),
+        ),
+        is_any_direct,
+    )
+}

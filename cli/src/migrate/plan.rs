@@ -1,0 +1,226 @@
+//! From what each service account has today to what podcred needs for the same, with no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use podcred_cluster::{Facts, Key};
+use podcred_model::{AssociationSpec, Decision, RoleArn, Source, Via};
+use podcred_trust::{Draft, Workload};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::install::Install;
+use crate::trust_policy::{TrustedArgs, account_of};
+
+pub(super) type Bindings = BTreeMap<Key, Binding>;
+
+/// One service account's role under the provider that it is leaving.
+pub(super) struct Binding {
+    pub(super) spec: AssociationSpec,
+    /// The audience with which the role already trusts the cluster's issuer, if it does.
+    pub(super) trusted_audience: Option<String>,
+    /// Whether its sessions carry Pod Identity's tags.
+    pub(super) has_tags: bool,
+    /// What changes, though the role stays.
+    pub(super) notes: BTreeSet<String>,
+    /// Why it cannot move at all.
+    pub(super) obstacle: Option<String>,
+}
+
+impl Binding {
+    pub(super) fn new(spec: AssociationSpec) -> Self {
+        Self {
+            spec,
+            trusted_audience: None,
+            has_tags: false,
+            notes: BTreeSet::new(),
+            obstacle: None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) associations: Vec<Value>,
+    /// The statements that each role needs. `None` if no issuer is known to write them for.
+    pub(super) trust: BTreeMap<RoleArn, Option<Draft>>,
+    pub(super) broker_rules: Vec<Value>,
+    /// What is lost or changed for service accounts that do move.
+    pub(super) notes: Vec<Remark>,
+    /// The service accounts that get no association.
+    pub(super) left_out: Vec<Remark>,
+    /// The namespaces that have something to take over.
+    pub(super) namespaces: BTreeSet<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Remark {
+    pub(super) service_account: String,
+    pub(super) message: String,
+}
+
+impl Plan {
+    pub(super) fn new(
+        bindings: Bindings,
+        install: &Install,
+        trusted: &TrustedArgs,
+    ) -> anyhow::Result<Self> {
+        let via = if trusted.broker_issuer.is_some() {
+            Via::Broker
+        } else {
+            Via::Direct
+        };
+        let mut plan = Self::default();
+        let mut needs_trust: BTreeMap<RoleArn, (Vec<Workload>, bool)> = BTreeMap::new();
+        for (key, mut binding) in bindings {
+            let remark = |message| Remark {
+                service_account: key.to_string(),
+                message,
+            };
+            let rule_policy = binding.choose(via, install);
+            let (workload, role) = match binding.check(&key, install) {
+                Ok(checked) => checked,
+                Err(why) => {
+                    plan.left_out.push(remark(why));
+                    continue;
+                }
+            };
+            let sends_tags = via == Via::Broker && (binding.has_tags || trusted.session_tags);
+            if via == Via::Broker {
+                plan.broker_rules.push(broker_rule(
+                    &workload,
+                    &role,
+                    trusted,
+                    sends_tags,
+                    rule_policy,
+                ));
+            }
+            if via == Via::Broker
+                || binding.trusted_audience.as_ref() != Some(&install.resolver.audience)
+            {
+                let (workloads, tags) = needs_trust.entry(role).or_default();
+                workloads.push(workload);
+                *tags |= sends_tags;
+            }
+            plan.namespaces.insert(key.namespace().to_owned());
+            plan.notes.extend(binding.notes.into_iter().map(remark));
+            plan.associations.push(json!({
+                "apiVersion": "podcred.dev/v1alpha1",
+                "kind": "IamRoleAssociation",
+                "metadata": {"name": key.name(), "namespace": key.namespace()},
+                "spec": binding.spec,
+            }));
+        }
+        for (role, (workloads, session_tags)) in needs_trust {
+            let Some(account) = account_of(&role) else {
+                continue;
+            };
+            let grants = TrustedArgs {
+                session_tags,
+                ..trusted.clone()
+            }
+            .grants(&workloads, &install.resolver.audience)?;
+            plan.trust.insert(
+                role,
+                (!grants.is_empty()).then_some(Draft { account, grants }),
+            );
+        }
+        Ok(plan)
+    }
+}
+
+impl Binding {
+    /// Fits the spec to the way of being trusted. Returns the session policy that must then
+    /// stand in the broker's rule.
+    fn choose(&mut self, via: Via, install: &Install) -> Option<String> {
+        self.spec.via = (via != install.resolver.default_via).then(|| via.to_string());
+        let audience = &install.resolver.audience;
+        if let Some(old) = self
+            .trusted_audience
+            .as_ref()
+            .filter(|old| via == Via::Direct && *old != audience)
+        {
+            self.notes.insert(format!("its tokens' audience changes from {old} to {audience}, which the role and its OIDC provider must accept"));
+        }
+        if self.has_tags {
+            self.notes.insert(match via {
+                Via::Direct => "session tags are lost; if a policy tests aws:PrincipalTag, use the broker".to_owned(),
+                Via::Broker => "the session tag eks-cluster-arn is lost, and the other five are no longer transitive".to_owned(),
+            });
+        }
+        let policy = self.spec.session_policy.take_if(|_| via == Via::Broker)?;
+        self.notes.insert("its session policy moves to the broker's rule, and is lost if a wider rule stands first".to_owned());
+        Some(policy)
+    }
+
+    /// Asks the resolver what the association would do, and what it would replace.
+    fn check(&self, key: &Key, install: &Install) -> Result<(Workload, RoleArn), String> {
+        if let Some(obstacle) = &self.obstacle {
+            return Err(obstacle.clone());
+        }
+        let (namespace, name) = (key.namespace(), key.name());
+        let workload = Workload::new(namespace, name).map_err(|problem| problem.to_string())?;
+        // Parsed as an ARN first: in an association, braces would make it a template.
+        let role = self
+            .spec
+            .role_arn
+            .parse::<RoleArn>()
+            .map_err(|problem| problem.to_string())?;
+        let Install {
+            index, resolver, ..
+        } = install;
+        let decide =
+            |facts: &Facts| index.resolve_with(facts, resolver, namespace, name, Timestamp::now());
+        let facts = index.facts(namespace, name);
+        let current = decide(&facts);
+        if let Some(source @ (Source::Association(_) | Source::Annotation)) = current.source() {
+            if current.role() != Some(&role) {
+                return Err(format!(
+                    "{source} already names another role than {role}; settle which is right"
+                ));
+            }
+            if facts.association.as_ref() != Some(&self.spec) {
+                return Err(format!(
+                    "{source} already names {role}, with settings of its own; keep it, or delete it first"
+                ));
+            }
+        }
+        if facts
+            .namespace
+            .as_ref()
+            .is_some_and(|namespace| namespace.inject.as_deref() == Some("never"))
+        {
+            return Err("its namespace is labelled podcred.dev/inject=never".to_owned());
+        }
+        match decide(&Facts {
+            association: Some(self.spec.clone()),
+            ..facts
+        }) {
+            Decision::Refused(refused) => Err(refused.reason),
+            _ => Ok((workload, role)),
+        }
+    }
+}
+
+fn broker_rule(
+    workload: &Workload,
+    role: &RoleArn,
+    trusted: &TrustedArgs,
+    tags: bool,
+    policy: Option<String>,
+) -> Value {
+    let mut rule = json!({
+        "clusters": trusted.clusters.iter().map(|glob| glob.as_str()).collect::<Vec<_>>(),
+        "namespaces": [workload.namespace()],
+        "serviceAccounts": [workload.name()],
+        "roles": [role],
+    });
+    if tags {
+        rule["sessionTags"] = json!(true);
+    }
+    if let Some(policy) = policy {
+        rule["sessionPolicy"] = json!(policy);
+    }
+    rule
+}

@@ -1,0 +1,151 @@
+//! A plan as one file that `kubectl apply` takes: whatever is not an association is a comment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write as _;
+
+use serde_json::{Value, json};
+
+use super::plan::{Plan, Remark};
+use crate::input::KubeArgs;
+use crate::output::{self, OutputArgs};
+use crate::shell;
+use crate::trust_policy::provider_commands;
+
+pub(super) fn plan(plan: &Plan, args: OutputArgs, kube: &KubeArgs) -> anyhow::Result<()> {
+    if args.is_json() {
+        output::print_json(&as_json(plan))?;
+    } else {
+        if !plan.associations.is_empty() {
+            output::print_objects(&plan.associations, args)?;
+        }
+        output::print(&advice(plan, kube)?.lines().map(comment).collect::<String>())?;
+    }
+    // Standard output usually goes to a file or to kubectl, where nobody would see these.
+    for Remark {
+        service_account,
+        message,
+    } in &plan.left_out
+    {
+        output::warn(&format!("{service_account} is left out: {message}"));
+    }
+    for (role, draft) in &plan.trust {
+        for warning in draft.iter().flat_map(|draft| draft.warnings()) {
+            output::warn(&format!("{role}: {warning}"));
+        }
+    }
+    anstream::eprintln!(
+        "\nAssociations: {}. Roles that need a trust statement first: {}. Left out: {}. Nothing was changed.",
+        plan.associations.len(),
+        plan.trust.len(),
+        plan.left_out.len()
+    );
+    Ok(())
+}
+
+fn as_json(plan: &Plan) -> Value {
+    let trust = plan.trust.iter().map(|(role, draft)| {
+        let statements = draft
+            .as_ref()
+            .map(|draft| draft.policy()["Statement"].take());
+        json!({"roleArn": role, "statements": statements})
+    });
+    json!({
+        "apiVersion": "v1",
+        "kind": "List",
+        "items": plan.associations,
+        "trust": trust.collect::<Vec<_>>(),
+        "brokerRules": plan.broker_rules,
+        "notCarriedOver": plan.notes,
+        "leftOut": plan.left_out,
+    })
+}
+
+fn advice(plan: &Plan, kube: &KubeArgs) -> anyhow::Result<String> {
+    let mut out = String::new();
+    let mut providers: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+    for (role, draft) in &plan.trust {
+        let Some(draft) = draft else {
+            writeln!(
+                out,
+                "\n{role} needs a trust statement; add --issuer URL to see it."
+            )?;
+            continue;
+        };
+        writeln!(
+            out,
+            "\nAdd to the trust policy of {role}, and keep what it has:"
+        )?;
+        for grant in &draft.grants {
+            let statement = serde_json::to_string_pretty(&grant.statement(&draft.account))?;
+            writeln!(out, "  {}", statement.replace('\n', "\n  "))?;
+        }
+        providers
+            .entry(draft.account.id())
+            .or_default()
+            .extend(provider_commands(draft));
+    }
+    for (account, commands) in providers {
+        writeln!(
+            out,
+            "\nAccount {account} needs the OIDC provider, unless it has it:"
+        )?;
+        commands
+            .iter()
+            .try_for_each(|command| writeln!(out, "  {command}"))?;
+    }
+    if !plan.broker_rules.is_empty() {
+        writeln!(
+            out,
+            "\nAdd to `rules:` in the broker's file, before any wider rule:"
+        )?;
+        plan.broker_rules
+            .iter()
+            .try_for_each(|rule| writeln!(out, "  - {rule}"))?;
+    }
+    for (heading, remarks) in [
+        ("Not carried over", &plan.notes),
+        ("Left out", &plan.left_out),
+    ] {
+        if !remarks.is_empty() {
+            writeln!(out, "\n{heading}:")?;
+        }
+        for Remark {
+            service_account,
+            message,
+        } in remarks
+        {
+            writeln!(
+                out,
+                "  {}",
+                output::plain(&format!("{service_account}: {message}"))
+            )?;
+        }
+    }
+    if !plan.namespaces.is_empty() {
+        writeln!(
+            out,
+            "\nApply this file. Then take each namespace over from AWS's webhook, and restart its pods:"
+        )?;
+        for namespace in &plan.namespaces {
+            let command = format!("kubectl label namespace {namespace} podcred.dev/takeover=true");
+            writeln!(out, "  {}", shell::in_cluster(&command, kube))?;
+        }
+        writeln!(
+            out,
+            "To go back, remove the label and restart them. Until you are sure, keep the"
+        )?;
+        writeln!(
+            out,
+            "annotations, the Pod Identity associations and the old trust."
+        )?;
+    }
+    Ok(out)
+}
+
+/// kubectl's YAML also ends a line at U+2028 and U+2029.
+fn comment(line: &str) -> String {
+    let text = output::plain(line)
+        .replace('\u{2028}', "\\u2028")
+        .replace('\u{2029}', "\\u2029");
+    format!("{}\n", format!("# {text}").trim_end())
+}
