@@ -1,0 +1,1 @@
+"""Tests that need a kubelet. They share one cluster, which ends with this package."""
