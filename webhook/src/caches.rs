@@ -17,7 +17,7 @@ use podcred_cluster::{
     ApiError, Change, ClusterIamRoleAssociation, Facts, IamRoleAssociation, Index, Key,
     SharedIndex, Table, watch,
 };
-use podcred_model::Resolver;
+use podcred_model::{Decision, Mode, Resolver, Source};
 use podcred_net::Lifecycle;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -131,20 +131,40 @@ impl Caches {
         )
     }
 
-    /// Rules from consistent reads. `None` past the budget, or if the API server fails.
-    pub(crate) async fn fresh_ruling(&self, namespace: &str, account: &str) -> Option<Ruling> {
+    /// Rules from consistent reads. `None` if there is nothing new to say, past the budget, or if
+    /// the API server fails.
+    pub(crate) async fn fresh_ruling(
+        &self,
+        namespace: &str,
+        account: &str,
+        doubt: Doubt,
+    ) -> Option<Ruling> {
+        // Both go into a URL, and nothing has validated a pod that is still being admitted.
+        if !(is_name(namespace) && is_name(account)) {
+            return None;
+        }
         if self.budget.check().is_err() {
             self.metrics.fresh_reads.with("over_budget").inc();
             return None;
         }
-        let read = tokio::time::timeout(READ_TIMEOUT, self.read(namespace, account)).await;
+        let read = async {
+            let associations =
+                Api::<IamRoleAssociation>::namespaced(self.client.clone(), namespace);
+            if doubt == Doubt::Outranked && Facts::read_one(&associations, account).await?.is_none()
+            {
+                return Ok(None);
+            }
+            self.read(namespace, account).await.map(Some)
+        };
         let late = |_| {
             Err(ApiError::new(
                 "read a service account",
                 "the API server did not answer in time",
             ))
         };
-        let ruling = read.unwrap_or_else(late);
+        let ruling = tokio::time::timeout(READ_TIMEOUT, read)
+            .await
+            .unwrap_or_else(late);
         self.metrics
             .fresh_reads
             .with(if ruling.is_ok() { "ok" } else { "failed" })
@@ -153,7 +173,7 @@ impl Caches {
             .inspect_err(|error| {
                 tracing::warn!(namespace, account, "deciding from the cache: {error}")
             })
-            .ok()
+            .ok()?
     }
 
     async fn read(&self, namespace: &str, account: &str) -> Result<Ruling, ApiError> {
@@ -171,7 +191,7 @@ impl Caches {
         let ruling = rule(&self.index.read());
         if !matches!(
             ruling.decision.source(),
-            None | Some(podcred_model::Source::ClusterAssociation(_))
+            None | Some(Source::ClusterAssociation(_))
         ) {
             return Ok(ruling);
         }
@@ -190,4 +210,33 @@ impl Caches {
             ..Index::default()
         }))
     }
+}
+
+/// Why the index's ruling may not do, if a watch lags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    /// The pod could have a wrong role, or none, for its whole life.
+    Role,
+    /// A new `IamRoleAssociation` could ask for another mode, `via` or region.
+    Outranked,
+}
+
+impl Doubt {
+    /// In `node` mode the credserver picks the role and follows edits, so less is at stake.
+    pub(crate) fn about(ruling: &Ruling, mode: Mode) -> Option<Self> {
+        match &ruling.decision {
+            Decision::Granted(grant) if ruling.is_known && mode == Mode::Node => {
+                (!matches!(grant.source, Source::Association(_))).then_some(Self::Outranked)
+            }
+            _ => Some(Self::Role),
+        }
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    text.len() <= 253
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
 }

@@ -95,12 +95,6 @@ impl Injector {
         edit.finish()
     }
 
-    /// Whether a stale `decision` could give this pod a wrong role, or none, for its whole life.
-    /// In `node` mode the credserver picks the role, and follows edits.
-    pub(crate) fn depends_on_fresh_facts(&self, pod: &Pod<'_>, decision: &Decision) -> bool {
-        !matches!(decision, Decision::Granted(_)) || self.mode(pod, decision) != Mode::Node
-    }
-
     pub(crate) fn mode(&self, pod: &Pod<'_>, decision: &Decision) -> Mode {
         pod.chosen_mode().unwrap_or_else(|| self.mode_for(decision))
     }

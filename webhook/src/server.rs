@@ -12,7 +12,7 @@ use podcred_net::{Lifecycle, read_body};
 use tokio::sync::Semaphore;
 
 use crate::admission::{Change, Review};
-use crate::caches::Caches;
+use crate::caches::{Caches, Doubt};
 use crate::metrics::Metrics;
 use crate::{Injector, Mutation, Pod, Request};
 
@@ -125,11 +125,9 @@ impl Handler {
         }
         let (namespace, account) = (&*review.namespace, pod.service_account());
         let mut ruling = self.caches.ruling(namespace, account);
-        let may_be_stale =
-            !ruling.is_known || self.injector.depends_on_fresh_facts(&pod, &ruling.decision);
         // Boxed, so that the common path does not carry this future's size.
-        if may_be_stale
-            && let Some(fresh) = Box::pin(self.caches.fresh_ruling(namespace, account)).await
+        if let Some(doubt) = Doubt::about(&ruling, self.injector.mode(&pod, &ruling.decision))
+            && let Some(fresh) = Box::pin(self.caches.fresh_ruling(namespace, account, doubt)).await
         {
             ruling = fresh;
         }
