@@ -3,21 +3,25 @@
 //! Closing the last descriptor of a listener resets the connections in its queue, so the two
 //! processes share one socket instead of binding two:
 //!
-//! 1. The new process connects to the hand-over socket, and receives copies of the descriptors.
-//! 2. It accepts nothing until it is ready, or the old process goes, which ends that connection.
-//! 3. Then it accepts too, and offers the descriptors at the same path in its turn.
+//! 1. Every process offers its descriptors on a Unix socket of its own, `PATH.SUFFIX`. With one
+//!    shared name, a process that took the name and then crashed would hide the one still serving.
+//! 2. A new process connects to each of them, and receives copies.
+//! 3. It accepts nothing until it is ready, or the others have gone, which ends those connections.
 //!
 //! The old process serves until it is told to stop, so a replacement that never becomes ready
 //! costs nothing. Releases of different ages speak this to each other: one byte, with the
 //! descriptors attached.
 
+use std::fs;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use futures::future::join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -59,7 +63,7 @@ impl Listeners {
             path: path.to_owned(),
             cause,
         };
-        let (predecessor, mut inherited) = inherit(path).await.map_err(failed)?;
+        let (mut predecessors, mut inherited) = inherit(path).await.map_err(failed)?;
 
         let turn = CancellationToken::new();
         let mut listeners = Vec::new();
@@ -81,27 +85,20 @@ impl Listeners {
             .map(|listener| listener.socket.as_fd().try_clone_to_owned());
         let copies: Vec<_> = copies.collect::<Result<_, _>>().map_err(failed)?;
 
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        // Not the process id, which is 1 in every container.
+        let own_path = path.with_added_extension(format!("{:x}", now.as_micros()));
+        tokio::spawn(offer(bind_unix(&own_path)?, copies, life.clone()));
         let life = life.clone();
-        match predecessor {
-            None => drop(tokio::spawn(offer(bind_unix(path)?, copies, life))),
-            Some(mut predecessor) => {
-                let path = path.to_owned();
-                tokio::spawn(async move {
-                    tokio::select! {
-                        () = life.stopped() => return,
-                        () = life.ready() => {}
-                        _ = predecessor.read_u8() => {}
-                    }
-                    drop(predecessor);
-                    let socket = bind_unix(&path);
-                    turn.cancel();
-                    match socket {
-                        Ok(socket) => offer(socket, copies, life).await,
-                        Err(error) => tracing::error!(%error, "the next upgrade cannot take over"),
-                    }
-                });
+        tokio::spawn(async move {
+            tokio::select! {
+                () = life.ready() => {}
+                _ = join_all(predecessors.iter_mut().map(AsyncReadExt::read_u8)) => {}
             }
-        }
+            turn.cancel();
+        });
         Ok(Self(listeners))
     }
 
@@ -119,19 +116,34 @@ fn is_bound_to(socket: &TcpListener, wanted: SocketAddr) -> bool {
     })
 }
 
-async fn inherit(path: &Path) -> io::Result<(Option<UnixStream>, Vec<TcpListener>)> {
-    let attempt = async {
-        let stream = UnixStream::connect(path).await?;
-        require_same_user(&stream)?;
-        let sockets = stream
-            .async_io(Interest::READABLE, || receive(&stream))
-            .await?;
-        io::Result::Ok((Some(stream), sockets))
-    };
-    match timeout(OFFER_TIME, attempt).await? {
-        Err(error) if nobody_offers(&error) => Ok((None, Vec::new())),
-        other => other,
+/// Asks every process that offers at `path`, and removes the sockets of those that have ended.
+async fn inherit(path: &Path) -> io::Result<(Vec<UnixStream>, Vec<TcpListener>)> {
+    let (mut predecessors, mut listeners) = (Vec::new(), Vec::new());
+    let path = std::path::absolute(path)?;
+    for entry in fs::read_dir(path.parent().unwrap_or(&path))? {
+        let entry = entry?;
+        let offer = entry.path();
+        if offer.with_extension("") != path || !entry.file_type()?.is_socket() {
+            continue;
+        }
+        let ask = async {
+            let stream = UnixStream::connect(&offer).await?;
+            require_same_user(&stream)?;
+            listeners.extend(
+                stream
+                    .async_io(Interest::READABLE, || receive(&stream))
+                    .await?,
+            );
+            io::Result::Ok(stream)
+        };
+        match timeout(OFFER_TIME, ask).await? {
+            Ok(stream) => predecessors.push(stream),
+            // Another new process may remove it first.
+            Err(error) if nobody_offers(&error) => drop(fs::remove_file(&offer)),
+            Err(error) => return Err(error),
+        }
     }
+    Ok((predecessors, listeners))
 }
 
 fn nobody_offers(error: &io::Error) -> bool {

@@ -271,6 +271,23 @@ async fn an_unready_successor_answers_once_it_is_alone() {
 }
 
 #[tokio::test]
+async fn a_successor_that_dies_does_not_hide_the_process_that_serves() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("handover.sock");
+    let (old, _) = generation(any_port(), &path, "old").await;
+    let (failed, _) = generation(old.address, &path, "failed").await;
+    ask_once(old.address, GET).await;
+    failed.life.stop();
+    failed.task.await.unwrap();
+
+    let (new, _) = generation(old.address, &path, "new").await;
+    old.life.stop();
+    old.task.await.unwrap();
+    assert!(ask_once(new.address, GET).await.ends_with("new"));
+    assert_eq!(dir.path().read_dir().unwrap().count(), 2);
+}
+
+#[tokio::test]
 async fn a_taken_port_is_named_with_the_remedy() {
     let address = start(Server::new(Limits::default())).address;
     let error = Listener::bind(address).unwrap_err().to_string();
