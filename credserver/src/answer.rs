@@ -1,0 +1,111 @@
+//! The route that the SDKs' container provider calls.
+
+use bytes::Bytes;
+use http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use podcred_model::{Code, Refusal, Token, names};
+use podcred_net::Limits;
+
+use crate::metrics::Metrics;
+
+pub(crate) type Answer = Response<Full<Bytes>>;
+
+pub(crate) fn limits() -> Limits {
+    Limits {
+        header_bytes: Token::MAX_BYTES + 4096,
+        ..Limits::default()
+    }
+}
+
+/// The answer to a request for any other route.
+pub(crate) fn misdirected<B>(request: &Request<B>) -> Option<Answer> {
+    let status = match request.uri().path() {
+        names::CREDENTIALS_PATH if request.method() == Method::GET => return None,
+        names::CREDENTIALS_PATH => StatusCode::METHOD_NOT_ALLOWED,
+        _ => StatusCode::NOT_FOUND,
+    };
+    let body = br#"{"code":"NoSuchRoute","message":"the one route is GET /v1/credentials"}"#;
+    let mut answer = json(status, Bytes::from_static(body));
+    answer
+        .headers_mut()
+        .insert(ALLOW, HeaderValue::from_static("GET"));
+    Some(answer)
+}
+
+/// What the caller sent to prove itself, bare or after `Bearer `.
+pub(crate) fn proof<B>(request: &Request<B>) -> Result<&[u8], Refusal> {
+    let value = request
+        .headers()
+        .get(AUTHORIZATION)
+        .map_or(&[][..], HeaderValue::as_bytes);
+    let token = match value.split_at_checked(6) {
+        Some((scheme, rest @ ([] | [b' ', ..]))) if scheme.eq_ignore_ascii_case(b"bearer") => rest,
+        _ => value,
+    };
+    match token.trim_ascii() {
+        [] => Err(Refusal::new(
+            Code::MissingToken,
+            format!(
+                "the request has no Authorization header; send the text of the file that {} names, \
+                 which AWS SDKs do from late 2023 on: upgrade the SDK, or use mode web-identity",
+                names::TOKEN_FILE_VARIABLE
+            ),
+        )),
+        token => Ok(token),
+    }
+}
+
+pub(crate) fn respond(outcome: Result<Bytes, Refusal>, metrics: &Metrics) -> Answer {
+    match outcome {
+        Ok(body) => {
+            metrics.served.inc();
+            json(StatusCode::OK, body)
+        }
+        Err(refusal) => {
+            metrics.count_refusal(refusal.code);
+            let status =
+                StatusCode::from_u16(refusal.code.status()).unwrap_or(StatusCode::FORBIDDEN);
+            json(
+                status,
+                serde_json::to_vec(&refusal).unwrap_or_default().into(),
+            )
+        }
+    }
+}
+
+fn json(status: StatusCode, body: Bytes) -> Answer {
+    let mut answer = Response::new(Full::new(body));
+    *answer.status_mut() = status;
+    // Exactly this, with no charset: Go's SDK reads an error's body only then.
+    answer
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    answer
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_token_may_be_bare_or_after_bearer() {
+        for (header, expected) in [
+            ("a.b.c", Ok("a.b.c")),
+            ("Bearer a.b.c", Ok("a.b.c")),
+            ("bearer  a.b.c ", Ok("a.b.c")),
+            ("bearerish", Ok("bearerish")),
+            ("Bearer", Err(Code::MissingToken)),
+            ("", Err(Code::MissingToken)),
+        ] {
+            let request = Request::get("/")
+                .header(AUTHORIZATION, header)
+                .body(())
+                .unwrap();
+            assert_eq!(
+                proof(&request).map_err(|refusal| refusal.code),
+                expected.map(str::as_bytes)
+            );
+        }
+    }
+}

@@ -1,0 +1,364 @@
+//! Each pod's credentials, and the calls that get and renew them.
+//!
+//! A [`Slot`] decides, with no I/O, what one pod's request or the passing of time calls for.
+//! This file carries that out: it starts the calls, which outlive any request, and audits.
+
+mod held;
+#[cfg(test)]
+mod simulation;
+mod slot;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use podcred_audit::{Entry, Event};
+use podcred_model::{ClusterName, Code, Grant, Token, Variables};
+use podcred_sts::{AssumeRequest, Failure, Issued};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use self::held::Held;
+use self::slot::{Next, Slot};
+use crate::exchange::{Exchange, Failed};
+use crate::ledger::Ledger;
+use crate::metrics::Metrics;
+use crate::pod::{Denial, Pod, Verdict};
+
+/// How often a server calls [`Cache::review`].
+pub(crate) const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// Refreshes start only while fewer calls than this are under way, so that STS meets no
+/// stampede when it comes back. A pod that waits is never held up by it.
+const BACKGROUND_CALLS: usize = 8;
+/// With credentials that still work in hand, a caller waits less than an SDK's one second.
+const SHORT_WAIT: Duration = Duration::from_millis(500);
+/// A request starts over when its pod's association changes while it waits.
+const ROUNDS: usize = 4;
+
+/// One reading of both clocks. The wall clock can step, and the steady one can be suspended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub(crate) wall: Timestamp,
+    pub(crate) steady: Instant,
+}
+
+/// A request whose token has been checked.
+pub(crate) struct Caller<'a> {
+    pub(crate) pod: &'a Arc<Pod>,
+    pub(crate) token: &'a [u8],
+    pub(crate) ip: IpAddr,
+}
+
+pub(crate) struct Cache {
+    /// By pod uid. Only a live pod of this node gets one, so the node's size bounds them.
+    slots: Mutex<HashMap<Box<str>, Slot>>,
+    exchange: Arc<dyn Exchange>,
+    wall_clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
+    pub(crate) ledger: Ledger,
+    pub(crate) metrics: Metrics,
+}
+
+impl Cache {
+    pub(crate) fn new(
+        exchange: Arc<dyn Exchange>,
+        ledger: Ledger,
+        metrics: Metrics,
+        wall_clock: impl Fn() -> Timestamp + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            slots: Mutex::default(),
+            exchange,
+            wall_clock: Box::new(wall_clock),
+            ledger,
+            metrics,
+        })
+    }
+
+    pub(crate) fn now(&self) -> Now {
+        Now {
+            wall: (self.wall_clock)(),
+            steady: Instant::now(),
+        }
+    }
+
+    /// The answer's body. After any wait, `recheck` says whether the pod may still have it.
+    pub(crate) async fn fetch(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        mut grant: Arc<Grant>,
+        mut now: Now,
+        recheck: impl Fn() -> Verdict,
+    ) -> Result<Bytes, Denial> {
+        for round in 0..ROUNDS {
+            match self.consult(caller.pod, caller.token, &grant, now, round > 0) {
+                Next::Serve(held) => match held.count_repeat(caller, &self.ledger) {
+                    Some(body) => return Ok(body),
+                    // Boxed, like the wait, to keep the future of a cached fetch small.
+                    None => {
+                        return Box::pin(self.hand_out_new(&held, caller))
+                            .await
+                            .map_err(|it| it.of(&grant));
+                    }
+                },
+                Next::Refuse(denial) => return Err(denial.of(&grant)),
+                Next::Wait { call, has_fallback } => {
+                    self.metrics.misses.inc_by((round == 0).into());
+                    Box::pin(wait_for(call, has_fallback)).await;
+                }
+            }
+            (grant, now) = (recheck()?, self.now());
+        }
+        Err(Denial::new(
+            Code::Unavailable,
+            "its association keeps changing; try again",
+        )
+        .of(&grant))
+    }
+
+    /// Takes a token that no request has shown.
+    pub(crate) fn offer_token(&self, pod: &Arc<Pod>, token: &[u8]) {
+        if let Some(slot) = self
+            .slots()
+            .get_mut(&pod.uid)
+            .filter(|slot| slot.pod.account_uid == pod.account_uid)
+        {
+            slot.offer_token(pod, token);
+        }
+    }
+
+    /// Starts a call for a pod that has not asked yet.
+    pub(crate) fn warm(self: &Arc<Self>, pod: &Arc<Pod>, token: &[u8], grant: &Arc<Grant>) {
+        self.consult(pod, token, grant, self.now(), false);
+    }
+
+    /// Drops what `verdict` no longer allows, and starts the refreshes that are due. A pod with
+    /// no verdict is left as it is.
+    pub(crate) fn review(self: &Arc<Self>, mut verdict: impl FnMut(&Pod) -> Option<Verdict>) {
+        let now = self.now();
+        let mut slots = self.slots();
+        slots.retain(|_, slot| match verdict(&slot.pod) {
+            Some(Err(denial)) => {
+                self.note_discards(
+                    slot.clear(),
+                    &slot.pod,
+                    now,
+                    Some(denial.code),
+                    &denial.reason,
+                );
+                false
+            }
+            Some(Ok(grant)) => {
+                self.follow(slot, &grant, now);
+                true
+            }
+            None => true,
+        });
+
+        let under_way = slots.values().filter(|slot| slot.is_calling()).count();
+        let mut due: Vec<_> = slots
+            .values_mut()
+            .filter(|slot| slot.is_refresh_due(now))
+            .collect();
+        due.sort_by_key(|slot| slot.life_left(now));
+        for slot in due
+            .into_iter()
+            .take(BACKGROUND_CALLS.saturating_sub(under_way))
+        {
+            self.start_call(slot, now);
+        }
+
+        let valid = slots.values().filter(|slot| slot.life_left(now).is_some());
+        let refreshable = valid.clone().filter(|slot| slot.has_live_token(now));
+        let soonest = refreshable
+            .filter_map(|slot| slot.life_left(now))
+            .min()
+            .unwrap_or_default();
+        self.metrics
+            .credentials
+            .set(valid.count().try_into().unwrap_or(i64::MAX));
+        self.metrics
+            .soonest_expiry
+            .set(soonest.as_secs().cast_signed());
+    }
+
+    /// Brings the pod's slot up to date, and asks it what to do.
+    fn consult(
+        self: &Arc<Self>,
+        pod: &Arc<Pod>,
+        token: &[u8],
+        grant: &Arc<Grant>,
+        now: Now,
+        has_waited: bool,
+    ) -> Next {
+        let mut slots = self.slots();
+        let slot = match slots.get_mut(&pod.uid) {
+            Some(slot) if slot.pod.account_uid == pod.account_uid => slot,
+            other => {
+                if let Some(old) = other {
+                    self.note_discards(
+                        old.clear(),
+                        &old.pod,
+                        now,
+                        None,
+                        "its service account was recreated",
+                    );
+                }
+                slots
+                    .entry(pod.uid.clone())
+                    .insert_entry(Slot::new(pod, token, grant))
+                    .into_mut()
+            }
+        };
+        self.follow(slot, grant, now);
+        slot.offer_token(pod, token);
+        if slot.needs_call(now) {
+            self.start_call(slot, now);
+        }
+        slot.next(now, has_waited)
+    }
+
+    fn follow(&self, slot: &mut Slot, grant: &Arc<Grant>, now: Now) {
+        if let Some((dropped, why)) = slot.follow(grant) {
+            self.note_discards(dropped, &slot.pod, now, None, why);
+        }
+    }
+
+    fn start_call(self: &Arc<Self>, slot: &mut Slot, now: Now) {
+        let (cache, call) = (self.clone(), slot.begin_call());
+        let (pod, grant, token) = (slot.pod.clone(), slot.grant.clone(), slot.token.clone());
+        tokio::spawn(async move {
+            let outcome = cache.call(&pod, &grant, &token).await;
+            let outcome =
+                outcome.map(|issued| Arc::new(Held::new(issued, grant, now, fastrand::f64())));
+            if let Ok(held) = &outcome {
+                cache
+                    .ledger
+                    .audit
+                    .note(held.entry(Event::Issued, &pod, &cache.ledger));
+            }
+            cache.end_call(&pod, &call, outcome);
+        });
+    }
+
+    async fn call(&self, pod: &Pod, grant: &Grant, token: &Token) -> Result<Issued, Failed> {
+        let audit = self.ledger.audit.check();
+        audit.map_err(|error| Failed::new(Failure::Outage, Code::AuditUnavailable, error))?;
+        let session_name = grant.session_name.render(&Variables {
+            cluster: self.ledger.cluster.as_ref().map_or("", ClusterName::as_str),
+            namespace: &pod.namespace,
+            service_account: &pod.account,
+            pod: &pod.name,
+            node: self.ledger.node(pod).unwrap_or_default(),
+        });
+        let request = AssumeRequest {
+            role: grant.role.clone(),
+            session_name: session_name.map_err(|error| {
+                Failed::new(
+                    Failure::Denied,
+                    Code::InvalidAssociation,
+                    format!("sessionName: {error}"),
+                )
+            })?,
+            duration: grant.duration,
+            policy: grant.session_policy.clone(),
+        };
+        let (via, began) = (grant.delivery.via, Instant::now());
+        let outcome = self.exchange.trade(via, &request, token).await;
+        let failure = outcome.as_ref().err().map(|failed| failed.refusal.code);
+        self.metrics.count_exchange(via, failure, began.elapsed());
+        outcome
+    }
+
+    fn end_call(&self, pod: &Pod, call: &watch::Receiver<()>, outcome: Result<Arc<Held>, Failed>) {
+        let now = self.now();
+        let mut slots = self.slots();
+        let Some(slot) = slots.get_mut(&pod.uid).filter(|slot| slot.awaits(call)) else {
+            return self.note_discards(
+                outcome,
+                pod,
+                now,
+                None,
+                "its pod or association changed during the call",
+            );
+        };
+        match outcome {
+            Ok(held) => slot.succeed(held),
+            Err(failed) => {
+                let was_refresh = slot.life_left(now).is_some();
+                let (code, reason) = (failed.refusal.code, &failed.refusal.message);
+                if slot.failures() == 0 {
+                    tracing::warn!(role = %slot.grant.role, %code, "{pod}: {reason}");
+                }
+                let dropped = slot.fail(&failed, now, fastrand::f64());
+                self.note_discards(dropped, pod, now, Some(code), reason);
+                // Nobody is waiting to be refused, and the pod's owner should hear of it now.
+                if was_refresh && failed.kind == Failure::Denied {
+                    self.ledger
+                        .refuse(pod, None, &Denial::new(code, reason).of(&slot.grant));
+                }
+            }
+        }
+    }
+
+    /// Credentials go out only once the log has their line. Until then, older ones may.
+    async fn hand_out_new(&self, held: &Arc<Held>, caller: &Caller<'_>) -> Result<Bytes, Denial> {
+        let written = held.hand_out(caller, &self.ledger).await;
+        let mut slots = self.slots();
+        let slot = slots.get_mut(&caller.pod.uid);
+        match written {
+            Ok(body) => {
+                if slot.is_some_and(|slot| slot.note_served(held)) {
+                    self.ledger.announce(caller.pod, &held.grant);
+                }
+                Ok(body)
+            }
+            Err(error) => slot
+                .and_then(|slot| {
+                    slot.last_served(self.now())?
+                        .count_repeat(caller, &self.ledger)
+                })
+                .ok_or_else(|| Denial::new(Code::AuditUnavailable, error)),
+        }
+    }
+
+    fn note_discards(
+        &self,
+        dropped: impl IntoIterator<Item = Arc<Held>>,
+        pod: &Pod,
+        now: Now,
+        code: Option<Code>,
+        why: &str,
+    ) {
+        for held in dropped
+            .into_iter()
+            .filter(|held| held.life_left(now).is_some())
+        {
+            let entry = held.entry(Event::Discarded, pod, &self.ledger);
+            // Its counted repeats are written as it drops, and belong before this line.
+            drop(held);
+            self.ledger.audit.note(Entry {
+                code,
+                message: Some(why.to_owned()),
+                ..entry
+            });
+        }
+    }
+
+    fn slots(&self) -> MutexGuard<'_, HashMap<Box<str>, Slot>> {
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Nothing is ever sent: the call's end, or its cancellation, closes the channel.
+async fn wait_for(mut call: watch::Receiver<()>, has_fallback: bool) {
+    if has_fallback {
+        let _ = timeout(SHORT_WAIT, call.changed()).await;
+    } else {
+        let _ = call.changed().await;
+    }
+}

@@ -1,0 +1,177 @@
+//! One set of credentials: its encoded answer, its times, and who has had it.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use podcred_audit::{AuditUnavailable, Entry, Event, Repeats};
+use podcred_model::{Grant, SessionName};
+use podcred_sts::Issued;
+use secrecy::zeroize::Zeroizing;
+use tokio::sync::OnceCell;
+
+use super::{Caller, Now};
+use crate::ledger::Ledger;
+use crate::pod::Pod;
+
+/// With 15 minutes left, several SDKs fetch again on every use.
+const SDK_WINDOW: Duration = Duration::from_secs(16 * 60);
+/// However short a life STS gives, or a wrong clock shows, calls are at least this far apart.
+const SOONEST_REFRESH: Duration = Duration::from_secs(5);
+/// With less left, credentials would expire on their way to AWS.
+const LAST_MOMENTS: Duration = Duration::from_secs(2);
+/// Callers told apart in the audit log. Any more are counted together, with no address.
+const CALLERS: usize = 4;
+
+pub(super) struct Held {
+    pub(super) grant: Arc<Grant>,
+    /// When the call began, which is before STS issued them.
+    pub(super) asked_at: Now,
+    refresh_after: Duration,
+    body: Bytes,
+    expiration: Timestamp,
+    access_key_id: String,
+    request_id: Option<String>,
+    session_name: Option<SessionName>,
+    session_policy_hash: Option<String>,
+    /// Set once the log has their first `served` line.
+    logged: OnceCell<()>,
+    repeats: Mutex<Vec<(Option<Visitor>, Repeats)>>,
+}
+
+/// A stolen token shows in the log as another address, so repeats are counted for each.
+struct Visitor {
+    ip: IpAddr,
+    token_id: Option<Box<str>>,
+}
+
+impl Held {
+    /// `jitter` is from 0 to 1, and spreads the refreshes of pods that started together.
+    pub(super) fn new(issued: Issued, grant: Arc<Grant>, asked_at: Now, jitter: f64) -> Self {
+        let Issued {
+            credentials,
+            session_name,
+            session_policy_hash,
+        } = issued;
+        let by_wall = Duration::try_from(credentials.expiration.duration_since(asked_at.wall));
+        let life = by_wall.unwrap_or_default().min(grant.duration.duration());
+        let refresh_after = match life.checked_sub(SDK_WINDOW) {
+            Some(before_window) if before_window >= life / 5 => before_window.min(life / 2),
+            _ => life / 2,
+        };
+        let mut body = credentials.to_json();
+        body.shrink_to_fit();
+        Self {
+            grant,
+            asked_at,
+            refresh_after: refresh_after
+                .mul_f64(1.0 - jitter / 10.0)
+                .max(SOONEST_REFRESH),
+            body: Bytes::from_owner(Zeroizing::new(body)),
+            expiration: credentials.expiration,
+            access_key_id: credentials.access_key_id,
+            request_id: credentials.request_id,
+            session_name,
+            session_policy_hash,
+            logged: OnceCell::new(),
+            repeats: Mutex::default(),
+        }
+    }
+
+    /// By whichever clock leaves less, so a wall clock that steps back prolongs nothing.
+    pub(super) fn life_left(&self, now: Now) -> Option<Duration> {
+        let by_wall = Duration::try_from(self.expiration.duration_since(now.wall)).ok()?;
+        let by_steady = self
+            .grant
+            .duration
+            .duration()
+            .checked_sub(now.steady - self.asked_at.steady)?;
+        Some(by_wall.min(by_steady)).filter(|left| *left > LAST_MOMENTS)
+    }
+
+    pub(super) fn is_stale(&self, now: Now) -> bool {
+        let by_wall = Duration::try_from(now.wall.duration_since(self.asked_at.wall));
+        by_wall
+            .unwrap_or_default()
+            .max(now.steady - self.asked_at.steady)
+            >= self.refresh_after
+    }
+
+    pub(super) fn was_served(&self) -> bool {
+        self.logged.initialized()
+    }
+
+    /// The body, if it has gone out before. This is all that a cached fetch does for the log.
+    pub(super) fn count_repeat(&self, caller: &Caller<'_>, ledger: &Ledger) -> Option<Bytes> {
+        self.logged.get()?;
+        let mut repeats = self.repeats.lock().unwrap_or_else(PoisonError::into_inner);
+        let counts_this_caller = |visitor: &Option<Visitor>| {
+            visitor
+                .as_ref()
+                .is_none_or(|it| it.ip == caller.ip && it.token_id == caller.pod.token_id)
+        };
+        match repeats
+            .iter()
+            .find(|(visitor, _)| counts_this_caller(visitor))
+        {
+            Some((_, counter)) => counter.add(),
+            None => {
+                let visitor = (repeats.len() < CALLERS).then(|| Visitor {
+                    ip: caller.ip,
+                    token_id: caller.pod.token_id.clone(),
+                });
+                let counter = ledger.audit.repeats(Entry {
+                    client_ip: visitor.as_ref().map(|it| it.ip),
+                    token_id: visitor
+                        .as_ref()
+                        .and_then(|it| it.token_id.as_deref())
+                        .map(str::to_owned),
+                    ..self.entry(Event::Served, caller.pod, ledger)
+                });
+                counter.add();
+                repeats.reserve_exact(1);
+                repeats.push((visitor, counter));
+            }
+        }
+        Some(self.body.clone())
+    }
+
+    /// The body, once the log has its line. Of callers that come together, one writes it.
+    pub(super) async fn hand_out(
+        &self,
+        caller: &Caller<'_>,
+        ledger: &Ledger,
+    ) -> Result<Bytes, AuditUnavailable> {
+        let mut is_first = false;
+        let write_line = async {
+            is_first = true;
+            ledger.audit.check()?;
+            let entry = self.entry(Event::Served, caller.pod, ledger);
+            ledger
+                .audit
+                .record(Entry {
+                    client_ip: Some(caller.ip),
+                    ..entry
+                })
+                .await
+        };
+        self.logged.get_or_try_init(|| write_line).await?;
+        if !is_first {
+            self.count_repeat(caller, ledger);
+        }
+        Ok(self.body.clone())
+    }
+
+    pub(super) fn entry(&self, event: Event, pod: &Pod, ledger: &Ledger) -> Entry {
+        Entry {
+            session_name: self.session_name.as_ref().map(ToString::to_string),
+            access_key_id: Some(self.access_key_id.clone()),
+            expiration: Some(self.expiration),
+            sts_request_id: self.request_id.clone(),
+            session_policy_hash: self.session_policy_hash.clone(),
+            ..ledger.entry(event, pod, Some(&self.grant.as_ref().into()))
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! The rules for one pod's credentials: when to serve, call, wait and drop. No I/O, and no clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use podcred_model::{Code, Grant, Token};
+use podcred_sts::Failure;
+use podcred_token::TokenError;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::Now;
+use super::held::Held;
+use crate::exchange::Failed;
+use crate::pod::{Denial, Pod};
+
+/// A corrected trust policy takes seconds to apply anyway.
+const DENIAL_MEMORY: Duration = Duration::from_secs(3);
+/// Short, so that an SDK's retry can meet an STS that has come back.
+const OUTAGE_MEMORY: Duration = Duration::from_secs(1);
+/// A failed refresh is repeated after a pause that doubles between these two.
+const FIRST_PAUSE: Duration = Duration::from_secs(4);
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+/// The last refresh that a token can buy is made this long before it expires.
+const TOKEN_MARGIN: SignedDuration = SignedDuration::from_mins(2);
+/// With less life left than this, a caller briefly waits for a refresh that is under way.
+const NEARLY_OVER: Duration = Duration::from_secs(5 * 60);
+/// A revocation's time comes from another machine's clock, which may be this far behind.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
+
+pub(super) struct Slot {
+    /// The claims of `token`, which is the newest that the pod has shown.
+    pub(super) pod: Arc<Pod>,
+    pub(super) token: Token,
+    pub(super) grant: Arc<Grant>,
+    held: Option<Arc<Held>>,
+    /// What the pod last got, until `held` has gone out: the log may not take that one's line.
+    before: Option<Arc<Held>>,
+    /// Dropping it wakes the callers that wait, and disowns the call.
+    call: Option<watch::Sender<()>>,
+    setback: Option<Box<Setback>>,
+    has_served: bool,
+}
+
+/// The last call failed.
+struct Setback {
+    denial: Denial,
+    count: u32,
+    /// Until then, a pod with nothing hears `denial` again.
+    remembered_until: Instant,
+    /// Until then, credentials in hand are not refreshed.
+    retry_at: Instant,
+}
+
+/// What to do with a request.
+pub(super) enum Next {
+    Serve(Arc<Held>),
+    Wait {
+        call: watch::Receiver<()>,
+        has_fallback: bool,
+    },
+    Refuse(Denial),
+}
+
+impl Slot {
+    pub(super) fn new(pod: &Arc<Pod>, token: &[u8], grant: &Arc<Grant>) -> Self {
+        Self {
+            pod: pod.clone(),
+            token: Token::new(String::from_utf8_lossy(token)),
+            grant: grant.clone(),
+            held: None,
+            before: None,
+            call: None,
+            setback: None,
+            has_served: false,
+        }
+    }
+
+    pub(super) fn next(&self, now: Now, has_waited: bool) -> Next {
+        let valid = self
+            .held
+            .as_ref()
+            .and_then(|held| Some((held, held.life_left(now)?)));
+        match (valid, &self.call) {
+            (Some((_, left)), Some(call))
+                if left < NEARLY_OVER && self.setback.is_none() && !has_waited =>
+            {
+                Next::Wait {
+                    call: call.subscribe(),
+                    has_fallback: true,
+                }
+            }
+            (Some((held, _)), _) => Next::Serve(held.clone()),
+            (None, Some(call)) => Next::Wait {
+                call: call.subscribe(),
+                has_fallback: false,
+            },
+            (None, None) => Next::Refuse(match &self.setback {
+                Some(setback) if self.has_live_token(now) => setback.denial.clone(),
+                _ => Denial::new(
+                    Code::PodTokenExpired,
+                    TokenError::Expired {
+                        at: self.pod.token_expires_at,
+                    },
+                ),
+            }),
+        }
+    }
+
+    /// Whether a request should start a call.
+    pub(super) fn needs_call(&self, now: Now) -> bool {
+        match self.life_left(now) {
+            Some(left) => left < NEARLY_OVER && self.is_refresh_due(now),
+            None => {
+                let is_remembered = self
+                    .setback
+                    .as_ref()
+                    .is_some_and(|it| now.steady < it.remembered_until);
+                !self.is_calling() && !is_remembered && self.has_live_token(now)
+            }
+        }
+    }
+
+    /// Whether to call with nobody asking. After a denial nothing is held, so nothing is retried.
+    pub(super) fn is_refresh_due(&self, now: Now) -> bool {
+        let Some(held) = &self.held else { return false };
+        let is_last_chance = |time| self.pod.token_expires_at.duration_since(time) <= TOKEN_MARGIN;
+        (held.is_stale(now) || is_last_chance(now.wall) && !is_last_chance(held.asked_at.wall))
+            && !self.is_calling()
+            && self.has_live_token(now)
+            && self
+                .setback
+                .as_ref()
+                .is_none_or(|setback| now.steady >= setback.retry_at)
+    }
+
+    /// Keeps the token that lasts longest, of those that suit the association.
+    pub(super) fn offer_token(&mut self, pod: &Arc<Pod>, token: &[u8]) {
+        if Arc::ptr_eq(pod, &self.pod) {
+            return;
+        }
+        let is_newer = pod.token_expires_at > self.pod.token_expires_at;
+        if is_newer || !self.pod.audiences.contains(&self.grant.delivery.audience) {
+            self.pod = pod.clone();
+            self.token = Token::new(String::from_utf8_lossy(token));
+            self.setback
+                .take_if(|setback| setback.denial.code == Code::PodTokenExpired);
+        }
+    }
+
+    /// Takes the association as it now is. Returns what that voids, and why.
+    pub(super) fn follow(&mut self, grant: &Arc<Grant>) -> Option<(Vec<Arc<Held>>, &'static str)> {
+        if Arc::ptr_eq(grant, &self.grant) {
+            return None;
+        }
+        let old = std::mem::replace(&mut self.grant, grant.clone());
+        if !asks_the_same(&old, grant) {
+            return Some((self.clear(), "its association changed"));
+        }
+        let revoked_at = grant
+            .revoked_at
+            .filter(|time| Some(*time) != old.revoked_at)?;
+        let mut in_hand = self.before.iter().chain(&self.held);
+        let is_surely_later =
+            |held: &Arc<Held>| held.asked_at.wall.duration_since(revoked_at) > CLOCK_SKEW;
+        (self.held.is_none() || !in_hand.all(is_surely_later)).then(|| {
+            (
+                self.clear(),
+                "its service account's credentials were revoked",
+            )
+        })
+    }
+
+    /// Forgets everything that earlier calls gave, and any call under way.
+    pub(super) fn clear(&mut self) -> Vec<Arc<Held>> {
+        (self.call, self.setback, self.has_served) = (None, None, false);
+        self.before
+            .take()
+            .into_iter()
+            .chain(self.held.take())
+            .collect()
+    }
+
+    pub(super) fn begin_call(&mut self) -> watch::Receiver<()> {
+        self.call.insert(watch::Sender::new(())).subscribe()
+    }
+
+    pub(super) fn awaits(&self, call: &watch::Receiver<()>) -> bool {
+        self.call
+            .as_ref()
+            .is_some_and(|own| own.subscribe().same_channel(call))
+    }
+
+    pub(super) fn succeed(&mut self, held: Arc<Held>) {
+        (self.call, self.setback) = (None, None);
+        if let Some(replaced) = self.held.replace(held).filter(|old| old.was_served()) {
+            self.before = Some(replaced);
+        }
+    }
+
+    /// Returns what the failure voids. `jitter` is from 0 to 1.
+    pub(super) fn fail(&mut self, failed: &Failed, now: Now, jitter: f64) -> Vec<Arc<Held>> {
+        let count = self.failures();
+        let (dropped, memory) = match failed.kind {
+            Failure::Denied => (self.clear(), DENIAL_MEMORY),
+            Failure::Outage | Failure::TokenExpired => (Vec::new(), OUTAGE_MEMORY),
+        };
+        let pause = LONGEST_PAUSE.min(FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(count)));
+        self.call = None;
+        self.setback = Some(Box::new(Setback {
+            denial: Denial::new(failed.refusal.code, &failed.refusal.message),
+            count: count.saturating_add(1),
+            remembered_until: now.steady + memory,
+            retry_at: now.steady + pause.mul_f64(1.0 - jitter / 2.0),
+        }));
+        dropped
+    }
+
+    /// Returns whether these are the first credentials to go out since the slot was empty.
+    pub(super) fn note_served(&mut self, held: &Arc<Held>) -> bool {
+        if !self.held.as_ref().is_some_and(|own| Arc::ptr_eq(own, held)) {
+            return false;
+        }
+        self.before = None;
+        !std::mem::replace(&mut self.has_served, true)
+    }
+
+    pub(super) fn last_served(&self, now: Now) -> Option<&Arc<Held>> {
+        self.before
+            .as_ref()
+            .filter(|held| held.life_left(now).is_some())
+    }
+
+    pub(super) fn life_left(&self, now: Now) -> Option<Duration> {
+        self.held.as_ref()?.life_left(now)
+    }
+
+    pub(super) fn has_live_token(&self, now: Now) -> bool {
+        now.wall < self.pod.token_expires_at
+    }
+
+    pub(super) fn is_calling(&self) -> bool {
+        self.call.is_some()
+    }
+
+    /// Calls that have failed in a row.
+    pub(super) fn failures(&self) -> u32 {
+        self.setback.as_ref().map_or(0, |setback| setback.count)
+    }
+}
+
+/// With the pod's and the service account's uids, this is the cache's key. Every field is
+/// named, so that a new one cannot be forgotten.
+fn asks_the_same(old: &Grant, new: &Grant) -> bool {
+    let Grant {
+        role,
+        duration,
+        session_name,
+        session_policy,
+        delivery,
+        source: _,
+        revoked_at: _,
+    } = old;
+    *role == new.role
+        && *duration == new.duration
+        && *session_name == new.session_name
+        && *session_policy == new.session_policy
+        && delivery.via == new.delivery.via
+        && delivery.audience == new.delivery.audience
+}

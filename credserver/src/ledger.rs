@@ -1,0 +1,117 @@
+//! Tells the audit log, and the cluster's Events, what happened to a pod.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use moka::sync::Cache;
+use podcred_audit::{Audit, Entry, Event};
+use podcred_cluster::{Events, pod_reference};
+use podcred_model::{ClusterName, Code, Grant, Refusal, names};
+
+use crate::pod::{Asked, Denial, Pod};
+
+/// A pod gets one Event of each kind in this time.
+const EVENT_QUIET: Duration = Duration::from_secs(300);
+const REMEMBERED_EVENTS: u64 = 1024;
+
+pub(crate) struct Ledger {
+    pub(crate) audit: Audit,
+    pub(crate) cluster: Option<ClusterName>,
+    /// A sidecar knows its node only from its token.
+    node: Option<String>,
+    events: Option<(Events, Recent)>,
+}
+
+/// The pods, by uid, that lately had an Event with this code.
+type Recent = Cache<(Box<str>, Code), ()>;
+
+impl Ledger {
+    pub(crate) fn new(
+        audit: Audit,
+        cluster: Option<ClusterName>,
+        node: Option<String>,
+        events: Option<Events>,
+    ) -> Self {
+        let recent = || {
+            Cache::builder()
+                .max_capacity(REMEMBERED_EVENTS)
+                .time_to_live(EVENT_QUIET)
+                .build()
+        };
+        Self {
+            audit,
+            cluster,
+            node,
+            events: events.map(|events| (events, recent())),
+        }
+    }
+
+    /// The node that serves the pod.
+    pub(crate) fn node<'a>(&'a self, pod: &'a Pod) -> Option<&'a str> {
+        self.node.as_deref().or(pod.node.as_deref())
+    }
+
+    pub(crate) fn entry(&self, event: Event, pod: &Pod, asked: Option<&Asked>) -> Entry {
+        Entry {
+            cluster: self.cluster.as_ref().map(ToString::to_string),
+            node: pod
+                .node
+                .as_deref()
+                .or(self.node.as_deref())
+                .map(str::to_owned),
+            namespace: Some(pod.namespace.to_string()),
+            service_account: Some(pod.account.to_string()),
+            pod: Some(pod.name.to_string()),
+            pod_uid: Some(pod.uid.to_string()),
+            token_id: pod.token_id.as_deref().map(str::to_owned),
+            role_arn: asked
+                .and_then(|asked| asked.role.as_ref())
+                .map(ToString::to_string),
+            via: asked.map(|asked| asked.via),
+            association: asked.map(|asked| asked.source.to_string()),
+            ..Entry::new(event)
+        }
+    }
+
+    /// Records the refusal of a pod whose token held. A refresh has no `client_ip`.
+    pub(crate) fn refuse(&self, pod: &Pod, client_ip: Option<IpAddr>, denial: &Denial) -> Refusal {
+        let refusal = denial.tell(pod);
+        self.audit.refuse(Entry {
+            client_ip,
+            code: Some(denial.code),
+            message: Some(denial.reason.clone()),
+            ..self.entry(Event::Denied, pod, denial.asked.as_deref())
+        });
+        // These are about no pod of this node, or about too many calls to the API server.
+        let is_news = !matches!(
+            denial.code,
+            Code::PodNotFound | Code::WrongNode | Code::Throttled
+        );
+        if let Some((events, recent)) = &self.events
+            && is_news
+            && recent
+                .entry((pod.uid.clone(), denial.code))
+                .or_insert(())
+                .is_fresh()
+        {
+            let object = pod_reference(&pod.namespace, &pod.name, &pod.uid);
+            events.warn(object, denial.code.as_str(), &refusal.message);
+        }
+        refusal
+    }
+
+    /// Records the refusal of a caller who proved nothing.
+    pub(crate) fn refuse_stranger(&self, client_ip: IpAddr, refusal: Refusal) -> Refusal {
+        self.audit.refuse_unverified(refusal.code, Some(client_ip));
+        refusal
+    }
+
+    /// Says that a pod has its role, for the first time or again after a change or a refusal.
+    pub(crate) fn announce(&self, pod: &Pod, grant: &Grant) {
+        if let Some((events, _)) = &self.events {
+            let object = pod_reference(&pod.namespace, &pod.name, &pod.uid);
+            let note = format!("got {}, by {}", grant.role, grant.source);
+            events.inform(object, names::SERVED_REASON, &note);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A node's credserver that knows its cluster from files, for the demo.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use podcred_audit::Audit;
+use podcred_cluster::{Change, Index, Key, SharedIndex};
+use podcred_model::Resolver;
+use podcred_net::{Lifecycle, Listener, Outbound, Server};
+use podcred_sts::{Sts, StsArgs};
+use podcred_token::KeySet;
+use tokio::time::Instant;
+
+use super::accounts::Accounts;
+use super::keys::Keys;
+use super::pods::Pods;
+use super::tokens::Tokens;
+use super::{Known, Node};
+use crate::answer;
+use crate::broker::Brokers;
+use crate::cache::Cache;
+use crate::exchange::Upstream;
+use crate::ledger::Ledger;
+use crate::metrics::Metrics;
+
+/// Files do not change.
+const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// What a credserver would learn from an API server.
+#[derive(Debug)]
+pub struct Offline {
+    /// The install's settings.
+    pub resolver: Resolver,
+    /// The service accounts, with uids, and the associations.
+    pub index: Index,
+    /// The node's name.
+    pub node: String,
+    /// The node's pods, each with its uid.
+    pub pods: Vec<(Key, String)>,
+    /// The issuer of the pods' tokens.
+    pub issuer: String,
+    /// Its keys.
+    pub keys: KeySet,
+}
+
+impl Offline {
+    /// Serves with the node's own checks, cache and audit lines until `life` stops.
+    pub async fn serve(
+        self,
+        listener: Listener,
+        sts: StsArgs,
+        outbound: Outbound,
+        audit: Audit,
+        life: Lifecycle,
+    ) {
+        let (index, now) = (SharedIndex::new(self.index), Instant::now());
+        let mut known = Known {
+            pods: Pods::new(&self.node),
+            accounts: Accounts::new(self.resolver.clone(), index.clone(), NEVER),
+        };
+        for (key, uid) in self.pods {
+            known.pods.apply(Change::Apply(key, uid.into()), now);
+        }
+        let accounts: Vec<Key> = index.read().accounts.keys().cloned().collect();
+        for key in accounts {
+            let facts = index.read().facts(key.namespace(), key.name());
+            known.accounts.store(key, facts, now);
+        }
+
+        let upstream = Upstream {
+            sts: Sts::new(&sts, &outbound),
+            brokers: Brokers::new(outbound, &[], None),
+        };
+        let ledger = Ledger::new(audit, self.resolver.cluster.clone(), Some(self.node), None);
+        let metrics = Metrics::new(&mut podcred_net::registry());
+        let node = Arc::new(Node {
+            tokens: Tokens::new(Keys::fixed(&self.issuer, self.keys), &self.resolver),
+            known: Mutex::new(known),
+            life: life.clone(),
+            reads: None,
+            cache: Cache::new(Arc::new(upstream), ledger, metrics, Timestamp::now),
+        });
+        tokio::spawn(node.clone().keep_current());
+        let handler = move |request, peer: SocketAddr| node.clone().handle(request, peer.ip());
+        Server::new(answer::limits())
+            .serve(vec![listener], &life, handler)
+            .await;
+    }
+}

@@ -1,0 +1,216 @@
+//! Which pods are alive on this node.
+
+use std::collections::{HashMap, VecDeque};
+
+use podcred_cluster::{Change, Key, Table};
+use podcred_model::Code;
+use tokio::time::Instant;
+
+use crate::pod::{Denial, Pod};
+
+/// Pods remembered as gone. One that is forgotten costs a read.
+const REMEMBERED: usize = 512;
+
+type Uid = Box<str>;
+
+pub(super) struct Pods {
+    node: Box<str>,
+    /// The watch's view, which may lag.
+    watched: Table<Uid>,
+    /// Those, and the pods that a read found before the watch did.
+    live: HashMap<Uid, Live>,
+    /// Oldest first. A uid never comes back, so an entry is never wrong.
+    gone: VecDeque<(Uid, Denial)>,
+}
+
+struct Live {
+    key: Key,
+    seen_at: Instant,
+}
+
+/// What a consistent read found under a pod's name.
+pub(super) struct Found {
+    pub(super) uid: String,
+    pub(super) node: String,
+    pub(super) is_finished: bool,
+}
+
+impl Pods {
+    pub(super) fn new(node: &str) -> Self {
+        Self {
+            node: node.into(),
+            watched: Table::new(),
+            live: HashMap::new(),
+            gone: VecDeque::new(),
+        }
+    }
+
+    /// When this process first knew the pod. `None` if only a read can tell whether it is alive.
+    pub(super) fn seen_at(&self, pod: &Pod) -> Option<Result<Instant, Denial>> {
+        if let Some(node) = pod.node.as_ref().filter(|node| **node != self.node) {
+            return Some(Err(self.elsewhere(node)));
+        }
+        match self.live.get(&pod.uid) {
+            Some(live)
+                if live.key.namespace() == &*pod.namespace && live.key.name() == &*pod.name =>
+            {
+                Some(Ok(live.seen_at))
+            }
+            Some(_) => Some(Err(gone())),
+            None => self.fate(&pod.uid).cloned().map(Err),
+        }
+    }
+
+    pub(super) fn apply(&mut self, change: Change<Uid>, now: Instant) {
+        match change {
+            Change::Apply(key, uid) => {
+                if let Some(old) = self
+                    .watched
+                    .insert(key.clone(), uid.clone())
+                    .filter(|old| *old != uid)
+                {
+                    self.bury(old, gone());
+                }
+                self.admit(key, uid, now);
+            }
+            Change::Delete(key) => {
+                if let Some(uid) = self.watched.remove(&key) {
+                    self.bury(uid, gone());
+                }
+            }
+            Change::Reset(all) => {
+                // Not buried: a read may have found a pod that is newer than the list.
+                self.live
+                    .retain(|uid, live| all.get(&live.key) == Some(uid));
+                for (key, uid) in &all {
+                    self.admit(key.clone(), uid.clone(), now);
+                }
+                self.watched = all;
+            }
+        }
+    }
+
+    /// Takes the result of a read. The error is for a pod that may yet come to this node.
+    pub(super) fn confirm(
+        &mut self,
+        pod: &Pod,
+        found: Option<Found>,
+        now: Instant,
+    ) -> Result<(), Denial> {
+        match found.filter(|found| found.uid == *pod.uid && !found.is_finished) {
+            None => self.bury(pod.uid.clone(), gone()),
+            Some(found) if found.node.is_empty() => return Err(self.elsewhere("no node yet")),
+            Some(found) if found.node != *self.node => {
+                self.bury(pod.uid.clone(), self.elsewhere(&found.node))
+            }
+            Some(_) => self.admit(Key::new(&pod.namespace, &pod.name), pod.uid.clone(), now),
+        }
+        Ok(())
+    }
+
+    /// A read and the watch race, so either may bring news of a pod that the other saw end.
+    fn admit(&mut self, key: Key, uid: Uid, now: Instant) {
+        if !self.live.contains_key(&uid) && self.fate(&uid).is_none() {
+            self.live.insert(uid, Live { key, seen_at: now });
+        }
+    }
+
+    fn bury(&mut self, uid: Uid, denial: Denial) {
+        self.live.remove(&uid);
+        if self.gone.len() == REMEMBERED {
+            self.gone.pop_front();
+        }
+        self.gone.push_back((uid, denial));
+    }
+
+    fn fate(&self, uid: &str) -> Option<&Denial> {
+        self.gone
+            .iter()
+            .rev()
+            .find(|(gone, _)| **gone == *uid)
+            .map(|(_, denial)| denial)
+    }
+
+    fn elsewhere(&self, node: &str) -> Denial {
+        let reason = format!(
+            "it is on {node}, and this credserver serves {}; call the one on the pod's own node, or correct --node-name",
+            self.node
+        );
+        Denial::new(Code::WrongNode, reason)
+    }
+}
+
+pub(super) fn gone() -> Denial {
+    Denial::new(
+        Code::PodNotFound,
+        "it was deleted or has finished; use the token of a running pod",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pod::example;
+
+    fn code(pods: &Pods, pod: &Pod) -> Option<Result<(), Code>> {
+        pods.seen_at(pod)
+            .map(|seen| seen.map(drop).map_err(|denial| denial.code))
+    }
+
+    fn found(pod: &Pod, node: &str) -> Option<Found> {
+        Some(Found {
+            uid: pod.uid.to_string(),
+            node: node.into(),
+            is_finished: false,
+        })
+    }
+
+    #[test]
+    fn a_lagging_delete_of_the_old_pod_spares_its_namesake() {
+        let (old, new, now) = (example("old"), example("new"), Instant::now());
+        let key = Key::new(&old.namespace, &old.name);
+        let mut pods = Pods::new("node-1");
+        pods.apply(Change::Apply(key.clone(), old.uid.clone()), now);
+        assert_eq!(code(&pods, &new), None);
+        pods.confirm(&new, found(&new, "node-1"), now).unwrap();
+        pods.apply(Change::Delete(key), now);
+        assert_eq!(code(&pods, &old), Some(Err(Code::PodNotFound)));
+        assert_eq!(code(&pods, &new), Some(Ok(())));
+    }
+
+    #[test]
+    fn a_slow_read_does_not_bring_a_deleted_pod_back() {
+        let (pod, now) = (example("a"), Instant::now());
+        let key = Key::new(&pod.namespace, &pod.name);
+        let mut pods = Pods::new("node-1");
+        pods.apply(Change::Apply(key.clone(), pod.uid.clone()), now);
+        pods.apply(Change::Delete(key), now);
+        pods.confirm(&pod, found(&pod, "node-1"), now).unwrap();
+        assert_eq!(code(&pods, &pod), Some(Err(Code::PodNotFound)));
+    }
+
+    #[test]
+    fn a_new_list_drops_what_it_lacks() {
+        let (pod, now) = (example("a"), Instant::now());
+        let mut pods = Pods::new("node-1");
+        pods.confirm(&pod, found(&pod, "node-1"), now).unwrap();
+        pods.apply(Change::Reset(Table::new()), now);
+        assert_eq!(code(&pods, &pod), None);
+    }
+
+    #[test]
+    fn a_token_with_no_node_is_placed_by_a_read() {
+        let (pod, now) = (
+            Pod {
+                node: None,
+                ..example("a")
+            },
+            Instant::now(),
+        );
+        let mut pods = Pods::new("node-1");
+        assert!(pods.confirm(&pod, found(&pod, ""), now).is_err());
+        assert_eq!(code(&pods, &pod), None);
+        pods.confirm(&pod, found(&pod, "node-2"), now).unwrap();
+        assert_eq!(code(&pods, &pod), Some(Err(Code::WrongNode)));
+    }
+}

@@ -1,0 +1,141 @@
+//! Who is asking, and what they may be told.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use podcred_cluster::Key;
+use podcred_model::{Code, Grant, Refusal, Refused, RoleArn, Source, Via};
+use podcred_token::{Claims, TokenError};
+
+/// What a token that is bound to a pod says.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Pod {
+    pub(crate) namespace: Box<str>,
+    pub(crate) name: Box<str>,
+    pub(crate) uid: Box<str>,
+    pub(crate) account: Box<str>,
+    pub(crate) account_uid: Box<str>,
+    /// The namespace and `account` again, so that a cached fetch builds no key.
+    pub(crate) account_key: Key,
+    pub(crate) node: Option<Box<str>>,
+    pub(crate) audiences: Vec<String>,
+    pub(crate) token_id: Option<Box<str>>,
+    pub(crate) token_expires_at: Timestamp,
+}
+
+impl TryFrom<&Claims> for Pod {
+    type Error = TokenError;
+
+    fn try_from(claims: &Claims) -> Result<Self, TokenError> {
+        let pod = claims.pod.as_ref().ok_or_else(|| TokenError::NoPod {
+            namespace: claims.namespace.clone(),
+            service_account: claims.service_account.name.clone(),
+        })?;
+        Ok(Self {
+            namespace: claims.namespace.as_str().into(),
+            name: pod.name.as_str().into(),
+            uid: pod.uid.as_str().into(),
+            account: claims.service_account.name.as_str().into(),
+            account_uid: claims.service_account.uid.as_str().into(),
+            account_key: Key::new(&claims.namespace, &claims.service_account.name),
+            node: claims.node.as_ref().map(|node| node.name.as_str().into()),
+            audiences: claims.audiences.clone(),
+            token_id: claims.token_id.as_deref().map(Into::into),
+            token_expires_at: claims.expires_at,
+        })
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pod {}/{}", self.namespace, self.name)
+    }
+}
+
+/// Whether a pod may ask for a role.
+pub(crate) type Verdict = Result<Arc<Grant>, Denial>;
+
+/// Why a known pod gets nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Denial {
+    pub(crate) code: Code,
+    /// The cause and the remedy.
+    pub(crate) reason: String,
+    pub(crate) asked: Option<Box<Asked>>,
+}
+
+/// What the pod's association asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Asked {
+    pub(crate) source: Source,
+    pub(crate) via: Via,
+    pub(crate) role: Option<RoleArn>,
+}
+
+impl Denial {
+    pub(crate) fn new(code: Code, reason: impl fmt::Display) -> Self {
+        Self {
+            code,
+            reason: reason.to_string(),
+            asked: None,
+        }
+    }
+
+    pub(crate) fn of(mut self, grant: &Grant) -> Self {
+        self.asked = Some(Box::new(grant.into()));
+        self
+    }
+
+    /// What the pod is told.
+    pub(crate) fn tell(&self, pod: &Pod) -> Refusal {
+        let role = self.asked.as_ref().and_then(|asked| asked.role.as_ref());
+        let wanted = role.map_or("credentials", RoleArn::as_str);
+        Refusal::new(
+            self.code,
+            format!("{pod} cannot get {wanted}: {}", self.reason),
+        )
+    }
+}
+
+impl From<Refused> for Denial {
+    fn from(refused: Refused) -> Self {
+        let asked = Asked {
+            source: refused.source,
+            via: refused.delivery.via,
+            role: refused.role,
+        };
+        Self {
+            code: refused.code,
+            reason: refused.reason,
+            asked: Some(Box::new(asked)),
+        }
+    }
+}
+
+impl From<&Grant> for Asked {
+    fn from(grant: &Grant) -> Self {
+        Self {
+            source: grant.source.clone(),
+            via: grant.delivery.via,
+            role: Some(grant.role.clone()),
+        }
+    }
+}
+
+/// Pod `payments/api-1` on `node-1`, with a token that never expires.
+#[cfg(test)]
+pub(crate) fn example(uid: &str) -> Pod {
+    Pod {
+        namespace: "payments".into(),
+        name: "api-1".into(),
+        uid: uid.into(),
+        account: "api".into(),
+        account_uid: "account-uid".into(),
+        account_key: Key::new("payments", "api"),
+        node: Some("node-1".into()),
+        audiences: vec![podcred_model::names::STS_AUDIENCE.into()],
+        token_id: None,
+        token_expires_at: Timestamp::MAX,
+    }
+}

@@ -1,0 +1,92 @@
+//! What the credserver and the sidecar share at start-up.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use podcred_audit::{AuditArgs, OpenError};
+use podcred_cluster::ConnectError;
+use podcred_documents::Mistake;
+use podcred_model::{Invalid, Token, Via};
+use podcred_net::{FileError, Lifecycle, ListenError, Outbound, OutboundArgs, TlsError};
+use podcred_sts::{Sts, StsArgs};
+use url::Url;
+
+use crate::broker::Brokers;
+use crate::exchange::Upstream;
+
+/// The flags of both servers.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct CommonArgs {
+    /// A broker, for via: broker; several are tried in order
+    #[arg(long, env = "PODCRED_BROKER_URL", value_name = "URL", value_delimiter = ',', value_parser = podcred_token::trusted_url)]
+    pub(crate) broker_url: Vec<Url>,
+    /// Answer `podcred probe` on this Unix socket
+    #[arg(long, env = "PODCRED_PROBE_SOCKET", value_name = "PATH")]
+    pub(crate) probe_socket: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) audit: AuditArgs,
+    #[command(flatten)]
+    pub(crate) outbound: OutboundArgs,
+    #[command(flatten)]
+    pub(crate) sts: StsArgs,
+}
+
+impl CommonArgs {
+    pub(crate) fn upstream(
+        &self,
+        outbound: &Outbound,
+        via: Via,
+        node_token_file: Option<PathBuf>,
+    ) -> Result<Upstream, StartError> {
+        if via == Via::Broker && self.broker_url.is_empty() {
+            return Err(StartError::NoBroker);
+        }
+        Ok(Upstream {
+            sts: Sts::new(&self.sts, outbound),
+            brokers: Brokers::new(outbound.clone(), &self.broker_url, node_token_file),
+        })
+    }
+
+    pub(crate) fn answer_probes(&self, life: &Lifecycle) -> Result<(), ListenError> {
+        self.probe_socket
+            .as_ref()
+            .map_or(Ok(()), |path| podcred_net::serve_probe(path, life))
+    }
+}
+
+/// Why a server did not start.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum StartError {
+    #[error("via is broker, and there is no broker; pass --broker-url")]
+    NoBroker,
+    #[error(
+        "with --via broker, the broker's rules set the session's name and policy; leave them out"
+    )]
+    SessionWithBroker,
+    #[error("cannot keep the callers' secret in {}; put it on a writable volume", path.display())]
+    AuthTokenFile { path: PathBuf, source: io::Error },
+    #[error("cannot use --token-file: {0}")]
+    TokenFile(String),
+    #[error("cannot listen for signals")]
+    Signals(#[source] io::Error),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Audit(#[from] OpenError),
+    #[error(transparent)]
+    Cluster(#[from] ConnectError),
+    #[error(transparent)]
+    Associations(#[from] Mistake),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Flag(#[from] Invalid),
+}
+
+pub(crate) fn read_token(path: &Path) -> Result<Token, FileError> {
+    let bytes = podcred_net::read_file(path, Token::MAX_BYTES)?;
+    Ok(Token::new(String::from_utf8_lossy(&bytes).trim()))
+}
