@@ -113,7 +113,7 @@ const refusalTable = new Table("refusals", 2, true, [
   activity,
 ]);
 const unusedTable = new Table("unused", 0, false, [
-  text("Association", (row) => row.association),
+  text("Association", (row) => row.association, (row) => row.note),
   text("Service account", (row) => identity(row) ?? "any that it covers"),
   text("Role", (row) => row.roleArn),
 ]);

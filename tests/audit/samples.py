@@ -1,0 +1,55 @@
+"""The stored samples of format version 1, and ways to make more lines like theirs."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from support.tools import ROOT
+
+LOG = ROOT / "crates/audit/samples/v1.log"
+TRAIL = ROOT / "crates/audit/samples/cloudtrail.json"
+KEY = "ASIAEXAMPLEPAYMENTS1"
+
+HOSTILE = "=cmd()</script><img src=x onerror=\"document.title='owned'\">\x1b[2J\n;@sum /*SCRIPT*/"
+
+MANIFESTS = """
+apiVersion: podcred.dev/v1alpha1
+kind: IamRoleAssociation
+metadata: {name: api, namespace: payments}
+spec: {roleArn: "arn:aws:iam::222222222222:role/team/payments-api"}
+---
+apiVersion: podcred.dev/v1alpha1
+kind: IamRoleAssociation
+metadata: {name: api, namespace: retired}
+spec: {roleArn: "arn:aws:iam::444444444444:role/retired-api", mode: web-identity}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: web
+  namespace: shop
+  annotations: {podcred.dev/role-arn: "arn:aws:iam::222222222222:role/shop-web"}
+---
+apiVersion: podcred.dev/v1alpha1
+kind: ClusterIamRoleAssociation
+metadata: {name: tenants}
+spec:
+  namespaces: ["team-*"]
+  serviceAccounts: ["*"]
+  roleArn: "arn:aws:iam::333333333333:role/{namespace}_{serviceAccount}"
+"""
+
+
+def lines() -> list[Any]:
+    return [json.loads(line) for line in LOG.read_text().splitlines()]
+
+
+def write(path: Path, entries: list[Any]) -> Path:
+    path.write_text("".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries))
+    return path
+
+
+def hostile_log(path: Path) -> Path:
+    """The sample, with markup, a formula and an escape sequence in every field of free text."""
+    fields = {"cluster", "node", "namespace", "serviceAccount", "pod", "association", "message"}
+    return write(path, [line | dict.fromkeys(fields & line.keys(), HOSTILE) for line in lines()])

@@ -1,0 +1,124 @@
+"""`podcred audit`, as a person or a script calls it. The forms of input are unit-tested."""
+
+import csv
+import gzip
+import io
+import json
+
+import pytest
+
+from audit import samples
+from audit.samples import KEY, LOG, TRAIL
+from support.tools import podcred
+
+
+def as_json(*args, **options):
+    return json.loads(podcred("audit", *args, "-o", "json", **options).stdout)
+
+
+def test_find_names_the_pod_node_and_cluster():
+    text = podcred("audit", "find", f" {KEY.lower()} ", LOG).stdout
+    for fact in ["payments/api-7d9f6-x2x4k", "node-a", "prod-blue", "42 times"]:
+        assert fact in text
+    assert "etl" not in text
+
+
+def test_find_fails_for_a_key_in_no_line():
+    assert "is in no line" in podcred("audit", "find", KEY[:-1], LOG, expect=1).stdout
+
+
+def test_find_starts_from_cloudtrail(tmp_path):
+    packed = tmp_path / "trail.json.gz"
+    packed.write_bytes(gzip.compress(TRAIL.read_bytes()))
+    chained, direct = as_json("find", packed, LOG)["keys"]
+    assert direct["holders"][0]["pod"] == "api-7d9f6-x2x4k"
+    assert direct["cloudTrail"]["calls"] == 2
+    assert (chained["holders"], chained["cloudTrail"]["parentAccessKeyId"]) == ([], KEY)
+
+    pasted = json.dumps(json.loads(TRAIL.read_text())["Records"][1])
+    assert as_json("find", pasted, LOG)["keys"][0]["holders"] == direct["holders"]
+
+
+def test_verify_fails_when_a_line_is_removed_from_the_middle():
+    lines = LOG.read_text().splitlines(keepends=True)
+    podcred("audit", "verify", "-", stdin="".join(lines))
+    done = podcred("audit", "verify", "-", stdin="".join(lines[:6] + lines[7:]), expect=1)
+    assert "seq 5 is missing" in done.stdout
+
+
+def test_verify_fails_on_two_lines_with_one_number_but_not_on_copies(tmp_path):
+    assert "repeated exactly" in podcred("audit", "verify", LOG, LOG).stdout
+    edited = tmp_path / "edited.log"
+    edited.write_text(LOG.read_text().replace('"count":41', '"count":4'))
+    done = podcred("audit", "verify", LOG, edited, expect=1)
+    assert f"seq 7; one is at {edited}:10" in done.stdout
+
+
+def test_verify_only_reports_a_missing_start_and_a_cut_end():
+    middle = "".join(LOG.read_text().splitlines(keepends=True)[2:])[:-30]
+    text = podcred("audit", "verify", "-", stdin=middle).stdout
+    for finding in ["start is missing", "end is missing", "1 cut or damaged line"]:
+        assert finding in text
+
+
+def test_report_lists_associations_never_used(tmp_path):
+    def unused(log):
+        rows = as_json("report", log, "-f", "-", stdin=samples.MANIFESTS)["unusedAssociations"]
+        return [(row["namespace"], row["association"], bool(row["note"])) for row in rows]
+
+    never = [
+        ("retired", "IamRoleAssociation/api", True),
+        ("shop", "annotation/podcred.dev/role-arn", False),
+    ]
+    assert unused(LOG) == never
+    assert as_json("report", LOG)["unusedAssociations"] is None
+
+    brokers = [line for line in samples.lines() if line["component"] == "broker"]
+    assert unused(samples.write(tmp_path / "broker.log", brokers)) == [
+        ("payments", "IamRoleAssociation/api", False),
+        *never,
+    ]
+
+
+def test_report_as_csv():
+    done = podcred("audit", "report", LOG, "-f", "-", "-o", "csv", stdin=samples.MANIFESTS)
+    rows = list(csv.DictReader(io.StringIO(done.stdout)))
+    assert [(row["kind"], row["account"], row["fetches"], row["count"]) for row in rows] == [
+        ("usage", "222222222222", "42", ""),
+        ("usage", "333333333333", "1", ""),
+        ("refusal", "", "", "250"),
+        ("refusal", "222222222222", "", "3"),
+        ("unused", "444444444444", "", ""),
+        ("unused", "222222222222", "", ""),
+    ]
+    assert "Read 16 audit lines" in done.stderr
+
+
+def test_names_and_messages_stay_text(tmp_path):
+    log = samples.hostile_log(tmp_path / "hostile.log")
+    for command in [["find", KEY], ["verify"], ["report"]]:
+        shown = podcred("audit", *command, log, env={"CLICOLOR_FORCE": "1"}).stdout
+        assert "\\u{1b}[2J" in shown
+        assert "\x1b[2J" not in shown
+
+    sheet = podcred("audit", "report", log, "-o", "csv").stdout
+    assert "'=cmd()" in sheet
+    for delimiter in ",;":
+        cells = [
+            cell for row in csv.reader(io.StringIO(sheet), delimiter=delimiter) for cell in row
+        ]
+        assert not [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "cause"),
+    [
+        (["verify", "/no/such.log"], 1, "/no/such.log"),
+        (["report", TRAIL], 1, "found no audit line"),
+        (["find", "no/such.json", LOG], 1, "neither an access key id"),
+        (["find", LOG, TRAIL], 1, "no CloudTrail event"),
+        (["find", KEY], 2, "<FILE>"),
+    ],
+)
+def test_a_mistake_is_named(args, status, cause):
+    assert cause in podcred("audit", *args, expect=status).stderr
