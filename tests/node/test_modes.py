@@ -1,0 +1,53 @@
+"""The sidecar and web identity, in real pods."""
+
+from support.node import WHO_AM_I, container, pod_spec
+from support.wait import eventually
+
+TOKEN = "/var/run/secrets/podcred.dev/serviceaccount/token"
+SEARCH = f"cat {TOKEN} || echo no-token; find /var/run/secrets/podcred.dev -type f"
+NO_DAEMON_SET = {"defaultMode": "sidecar", "credserver": {"enabled": False}}
+
+
+def test_an_irsa_annotation_alone_works_in_all_three_modes(node, tenant):
+    node.install(irsaAnnotations=True)
+    role = tenant.role()
+    tenant.apply("ServiceAccount", "app", annotations={"eks.amazonaws.com/role-arn": role})
+    modes = ("node", "sidecar", "web-identity")
+    for mode in modes:
+        spec = pod_spec(container(WHO_AM_I), restartPolicy="Never")
+        metadata = {"labels": {"app": mode}, "annotations": {"podcred.dev/mode": mode}}
+        tenant.apply("Job", mode, spec={"template": {"metadata": metadata, "spec": spec}})
+
+    for mode in modes:
+        metadata = tenant.await_pod(f"app={mode}", until=bool)["metadata"]
+        assert metadata["labels"]["podcred.dev/injected"] == mode
+        assert tenant.assumed_role(metadata["name"]) == role
+        # The same session name in each, though the webhook never saw the pod's name.
+        assert f"/test.{tenant.name}.{metadata['name']}\n" in node.logs(
+            tenant.name, metadata["name"]
+        )
+
+
+def test_a_restricted_job_completes_with_no_daemon_set(node, tenant):
+    node.install(**NO_DAEMON_SET)
+    assert node.servers("credserver") == []
+    policy = '{"Statement":[{"Effect":"Allow","Action":"*","Resource":"arn:aws:s3:::$(HOME)/$$"}]}'
+    role = tenant.associate(sessionPolicy=policy)
+    script = f"{SEARCH}; {WHO_AM_I}"
+    init = container(script, "init", uid=2000)
+    spec = pod_spec(container(script), initContainers=[init], restartPolicy="Never")
+    tenant.apply("Job", "once", spec={"template": {"spec": spec}})
+
+    done = tenant.await_pod("job-name=once", lambda pod: pod["status"]["phase"] == "Succeeded")
+    pod = done["metadata"]["name"]
+    for name in ("init", "app"):
+        assert tenant.assumed_role(pod, name) == role
+        log = node.logs(tenant.name, pod, name).splitlines()
+        assert "no-token" in log
+        assert [line for line in log if line.startswith("/var/run")] == [
+            "/var/run/secrets/podcred.dev/sidecar/token"
+        ]
+    eventually(lambda: node.get("Job", "once", tenant.name)["status"].get("succeeded"))
+    (call,) = node.sandbox.calls(role)
+    assert call["policy"] == policy
+    assert '"served"' in node.logs(tenant.name, pod, "podcred-sidecar")
