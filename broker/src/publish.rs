@@ -5,6 +5,7 @@
 //! everything or nothing, and a writer that loses a race reads again and repeats its [`Change`].
 
 mod folder;
+mod key;
 mod key_set;
 mod location;
 mod rotation;
@@ -16,9 +17,11 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use podcred_net::Outbound;
 use serde::Deserialize;
+use url::Url;
 
 use crate::keys::{DISCOVERY_PATH, InvalidIssuer, Issuer, KEY_SET_PATH, discovery_document};
-pub use key_set::{Change, Difference, Owner, PublishedKey, PublishedSet, SetError};
+pub use key::{Owner, PublishedKey};
+pub use key_set::{Change, Difference, PublishedSet, SetError};
 pub use location::{InvalidLocation, Location};
 use location::{Stored, Written};
 pub use rotation::{KeyState, NamedKey, Rotation, Step};
@@ -232,6 +235,23 @@ pub async fn fetch(issuer: &Issuer, outbound: &Outbound) -> Result<PublishedSet,
     }
     let keys = get(&discovery.jwks_uri, outbound).await?;
     PublishedSet::parse(&keys).map_err(|error| access(&discovery.jwks_uri, error))
+}
+
+/// Reads a running broker's issuer and keys from the broker itself, which needs no access to
+/// their stores.
+pub async fn fetch_from_broker(
+    url: &Url,
+    outbound: &Outbound,
+) -> Result<(Issuer, PublishedSet), PublishError> {
+    let base = url.as_str().trim_end_matches('/');
+    let [discovery_url, keys_url] =
+        [DISCOVERY_PATH, KEY_SET_PATH].map(|path| format!("{base}{path}"));
+    let discovery = Discovery::parse(&get(&discovery_url, outbound).await?, &discovery_url)?;
+    let keys = PublishedSet::parse(&get(&keys_url, outbound).await?);
+    Ok((
+        discovery.issuer.parse()?,
+        keys.map_err(|error| access(keys_url, error))?,
+    ))
 }
 
 async fn get(url: &str, outbound: &Outbound) -> Result<Bytes, PublishError> {

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use podcred_token::trusted_url;
 use serde::Deserialize;
 use serde_json::json;
-use url::{Host, Url};
+use url::Url;
 
 use super::PublicKey;
 
@@ -73,17 +74,8 @@ impl FromStr for Issuer {
             text: text.to_owned(),
             problem,
         };
-        let url =
-            Url::parse(text).map_err(|_| invalid("is not a URL such as https://id.example.com"))?;
-        let loopback = match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
-        if !(url.scheme() == "https" || url.scheme() == "http" && loopback) {
-            return Err(invalid("must begin with https://"));
-        }
+        let url = trusted_url(text)
+            .map_err(|_| invalid("must be an https URL, such as https://id.example.com"))?;
         if url.query().is_some() || url.fragment().is_some() || url.authority().contains('@') {
             return Err(invalid("must have no query, fragment or user name"));
         }
@@ -137,8 +129,8 @@ mod tests {
     #[test]
     fn refuses_what_sts_would_not_match() {
         for (text, expected) in [
-            ("id.example.com", "not a URL"),
-            ("http://id.example.com", "https://"),
+            ("id.example.com", "https URL"),
+            ("http://id.example.com", "https URL"),
             ("https://id.example.com/", "slash"),
             ("https://id.example.com?a=b", "query"),
             ("https://me@id.example.com", "user name"),

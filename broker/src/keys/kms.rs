@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, SHA384, digest};
 use aws_lc_rs::rsa;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ParsedPublicKey};
 use aws_sdk_kms::Client;
 use aws_sdk_kms::primitives::Blob;
 use aws_sdk_kms::types::{KeySpec, KeyUsageType, MessageType, SigningAlgorithmSpec};
@@ -33,9 +34,7 @@ impl KmsKey {
         if found.key_usage() != Some(&KeyUsageType::SignVerify) {
             return Err(Cause::NotForSigning);
         }
-        let public = found
-            .public_key()
-            .and_then(|der| public_key(found.key_spec(), der.as_ref()));
+        let public = found.public_key().and_then(|der| public_key(der.as_ref()));
         let (Some(public), Some(arn)) = (public, found.key_id) else {
             return Err(Cause::Unsupported);
         };
@@ -124,17 +123,17 @@ pub(super) async fn create(
     KmsKey::load(client, &id).await
 }
 
-fn public_key(spec: Option<&KeySpec>, der: &[u8]) -> Option<PublicKey> {
-    match spec? {
-        KeySpec::Rsa2048 | KeySpec::Rsa3072 | KeySpec::Rsa4096 => {
-            Some(PublicKey::rsa(&rsa::PublicKey::from_der(der).ok()?))
-        }
-        KeySpec::EccNistP256 | KeySpec::EccNistP384 => {
-            let (_, info) = SubjectPublicKeyInfo::from_der(der).ok()?;
-            PublicKey::ec(&info.subject_public_key.data)
-        }
-        _ => None,
+fn public_key(der: &[u8]) -> Option<PublicKey> {
+    if let Ok(key) = rsa::PublicKey::from_der(der) {
+        return Some(PublicKey::rsa(&key));
     }
+    // KMS has other curves whose points are as long as P-256's.
+    let curves = [&ECDSA_P256_SHA256_FIXED, &ECDSA_P384_SHA384_FIXED];
+    curves
+        .into_iter()
+        .find(|&curve| ParsedPublicKey::new(curve, der).is_ok())?;
+    let (_, info) = SubjectPublicKeyInfo::from_der(der).ok()?;
+    PublicKey::ec(&info.subject_public_key.data)
 }
 
 /// KMS gives an ECDSA signature as two DER integers. A JWT has them side by side, at full width.

@@ -1,26 +1,17 @@
 //! A published key set, and the changes that can be made to it. No I/O.
-//!
-//! The stored form is a JWK set in which each key has two more members, which RFC 7517 tells
-//! other readers to ignore: `podcred_owner` and `podcred_published`. Whatever else is found
-//! there is kept.
 
 use std::collections::HashSet;
-use std::fmt;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
-use podcred_model::{ClusterName, Invalid};
+use podcred_model::ClusterName;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::{Owner, PublishedKey};
 use crate::keys::PublicKey;
 
 /// With one key more, STS refuses every key of that kind.
 const MAX_KEYS_OF_A_KIND: usize = 100;
-
-/// The members that hold a public key itself (RFC 7518, section 6).
-const MATERIAL: [&str; 6] = ["kty", "n", "e", "crv", "x", "y"];
 
 /// A JWK set.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -30,28 +21,6 @@ pub struct PublishedSet {
     other: Map<String, Value>,
 }
 
-/// One key of a [`PublishedSet`].
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct PublishedKey {
-    kid: String,
-    #[serde(flatten)]
-    jwk: Map<String, Value>,
-    #[serde(rename = "podcred_owner", skip_serializing_if = "Option::is_none")]
-    owner: Option<Owner>,
-    #[serde(rename = "podcred_published", skip_serializing_if = "Option::is_none")]
-    published: Option<Timestamp>,
-}
-
-/// Who signs with a key. It is stored as `broker` or `cluster:NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
-pub enum Owner {
-    /// Any broker of this issuer.
-    Broker,
-    /// One cluster's API servers.
-    Cluster(ClusterName),
-}
-
 /// A change to a key set. Making one twice does no more than making it once, so a write whose
 /// answer was lost can be repeated.
 #[derive(Debug)]
@@ -59,7 +28,7 @@ pub enum Change {
     /// Adds a broker's keys. Other brokers may have their own, so none goes unless `prune` is set.
     Publish {
         /// The keys of the broker's file.
-        keys: Vec<PublicKey>,
+        keys: PublishedSet,
         /// Whether to remove all others.
         prune: bool,
     },
@@ -120,7 +89,6 @@ pub enum SetError {
 impl PublishedSet {
     /// Reads a JWK set.
     pub fn parse(json: &[u8]) -> Result<Self, SetError> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         serde_json::from_slice(json).map_err(|error| SetError::Malformed(error.to_string()))
     }
 
@@ -135,6 +103,11 @@ impl PublishedSet {
         found.has_material(key.jwk().as_object()?).then_some(found)
     }
 
+    /// Whether it has a key with the id of `key`.
+    pub fn lists(&self, key: &PublishedKey) -> bool {
+        self.keys.iter().any(|own| own.kid == key.kid)
+    }
+
     pub(super) fn to_json(&self) -> String {
         format!("{:#}\n", serde_json::json!(self))
     }
@@ -147,10 +120,8 @@ impl PublishedSet {
         let before = self.keys.clone();
         match change {
             Change::Publish { keys, prune } => {
-                let keys: Vec<_> = keys.iter().map(PublishedKey::from).collect();
-                self.insert(&keys, &Owner::Broker, now)?;
-                self.keys
-                    .retain(|old| !prune || keys.iter().any(|new| new.kid == old.kid));
+                self.insert(&keys.keys, &Owner::Broker, now)?;
+                self.keys.retain(|old| !prune || keys.lists(old));
                 self.check()?;
             }
             Change::Add {
@@ -160,7 +131,7 @@ impl PublishedSet {
             } => {
                 let owner = Owner::Cluster(cluster.clone());
                 self.insert(&keys.keys, &owner, now)?;
-                let stays = |old: &PublishedKey| keys.keys.iter().any(|new| new.kid == old.kid);
+                let stays = |old: &PublishedKey| keys.lists(old);
                 let mut had = before
                     .iter()
                     .filter(|old| old.is_owned_by(&owner))
@@ -186,7 +157,7 @@ impl PublishedSet {
             .cloned()
             .collect();
         let mut removed = before;
-        removed.retain(|old| self.keys.iter().all(|key| key.kid != old.kid));
+        removed.retain(|old| !self.lists(old));
         Ok(Difference {
             added,
             removed,
@@ -267,93 +238,11 @@ impl PublishedSet {
     }
 }
 
-impl PublishedKey {
-    /// Its `kid`.
-    pub fn id(&self) -> &str {
-        &self.kid
-    }
-
-    /// Its `alg`, or else its `kty`.
-    pub fn algorithm(&self) -> &str {
-        self.text("alg").or(self.text("kty")).unwrap_or_default()
-    }
-
-    /// Unknown if podcred did not publish it.
-    pub fn owner(&self) -> Option<&Owner> {
-        self.owner.as_ref()
-    }
-
-    /// Unknown if podcred did not publish it.
-    pub fn published(&self) -> Option<Timestamp> {
-        self.published
-    }
-
-    fn is_owned_by(&self, owner: &Owner) -> bool {
-        self.owner() == Some(owner)
-    }
-
-    fn has_material(&self, jwk: &Map<String, Value>) -> bool {
-        MATERIAL
-            .iter()
-            .all(|&member| self.jwk.get(member) == jwk.get(member))
-    }
-
-    fn check(&self) -> Result<(), SetError> {
-        let size = |member| Some(URL_SAFE_NO_PAD.decode(self.text(member)?).ok()?.len());
-        let algorithms: &[&str] = match (self.text("kty"), self.text("crv"), size("x"), size("y")) {
-            (Some("RSA"), ..) if size("n") >= Some(256) && size("e") > Some(0) => {
-                &["RS256", "RS384", "RS512"]
-            }
-            (Some("EC"), Some("P-256"), Some(32), Some(32)) => &["ES256"],
-            (Some("EC"), Some("P-384"), Some(48), Some(48)) => &["ES384"],
-            (Some("EC"), Some("P-521"), Some(66), Some(66)) => &["ES512"],
-            _ => &[],
-        };
-        let problem = if ["d", "p", "q", "k"]
-            .iter()
-            .any(|&member| self.jwk.contains_key(member))
-        {
-            "holds private material, which must never be published"
-        } else if self.kid.is_empty() {
-            "has an empty kid"
-        } else if self.jwk.contains_key("key_ops") {
-            "has key_ops, which STS refuses"
-        } else if algorithms.is_empty() {
-            "is damaged, or is not RSA of 2048 bits or more, P-256, P-384 or P-521"
-        } else if self
-            .text("alg")
-            .is_some_and(|alg| !algorithms.contains(&alg))
-        {
-            "has an alg that STS does not take for it"
-        } else if self.text("use").is_some_and(|purpose| purpose != "sig") {
-            "is not for signing"
-        } else {
-            return Ok(());
-        };
-        Err(self.problem(problem))
-    }
-
-    fn problem(&self, problem: &'static str) -> SetError {
-        SetError::Key {
-            id: format!("{:?}", self.kid),
-            problem,
-        }
-    }
-
-    fn text(&self, member: &str) -> Option<&str> {
-        self.jwk.get(member)?.as_str()
-    }
-}
-
-impl From<&PublicKey> for PublishedKey {
-    fn from(key: &PublicKey) -> Self {
-        let mut jwk = key.jwk().as_object().cloned().unwrap_or_default();
-        jwk.shift_remove("kid");
+impl<'a> FromIterator<&'a PublicKey> for PublishedSet {
+    fn from_iter<I: IntoIterator<Item = &'a PublicKey>>(keys: I) -> Self {
         Self {
-            kid: key.id().to_owned(),
-            jwk,
-            owner: None,
-            published: None,
+            keys: keys.into_iter().map(PublishedKey::from).collect(),
+            other: Map::new(),
         }
     }
 }
@@ -362,36 +251,6 @@ impl Difference {
     /// Whether the set is as it was.
     pub fn is_empty(&self) -> bool {
         self.added.is_empty() && self.removed.is_empty()
-    }
-}
-
-impl TryFrom<String> for Owner {
-    type Error = Invalid;
-
-    fn try_from(text: String) -> Result<Self, Invalid> {
-        match text.strip_prefix("cluster:") {
-            Some(name) => name.parse().map(Self::Cluster),
-            None if text == "broker" => Ok(Self::Broker),
-            None => Err(Invalid::new(
-                &text,
-                "is not an owner that this version knows",
-            )),
-        }
-    }
-}
-
-impl From<Owner> for String {
-    fn from(owner: Owner) -> Self {
-        owner.to_string()
-    }
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Broker => f.write_str("broker"),
-            Self::Cluster(name) => write!(f, "cluster:{name}"),
-        }
     }
 }
 

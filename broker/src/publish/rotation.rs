@@ -145,7 +145,8 @@ mod tests {
     }
 
     fn publish(set: &mut PublishedSet, names: &[&str], prune: bool, at: i64) {
-        let keys = names.iter().map(|name| public(name)).collect();
+        let keys: Vec<_> = names.iter().map(|name| public(name)).collect();
+        let keys = keys.iter().collect();
         set.apply(&Change::Publish { keys, prune }, hour(at))
             .unwrap();
     }

@@ -1,16 +1,8 @@
 //! Conditional writes to S3. Two signed requests do not justify the S3 SDK's build time.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use aws_config::SdkConfig;
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::ProvideCredentials as _;
-use aws_sigv4::http_request::{
-    PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
-    UriPathNormalizationMode, sign,
-};
-use aws_sigv4::sign::v4::SigningParams;
-use aws_types::service_config::ServiceConfigKey;
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH};
 use http::{Request, Response, StatusCode, request};
@@ -18,11 +10,12 @@ use podcred_model::Region;
 use podcred_net::Outbound;
 use serde::Deserialize;
 
-use super::{PublishError, REQUEST_TIMEOUT, Stored, Written, access, send};
+use super::{PublishError, Stored, Written, access, send};
 use crate::aws::{self, Aws};
 
-/// S3 asks its callers to retry a 5xx.
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+/// S3 asks its callers to retry a 5xx, and MinIO may reset the connection of a write that it
+/// refuses. Repeating a conditional write is safe.
+const RETRY_PAUSES_MS: [u64; 3] = [50, 250, 1000];
 
 pub(super) struct Bucket {
     /// Of the prefix, with no slash at the end.
@@ -46,26 +39,11 @@ impl Bucket {
         outbound: Outbound,
     ) -> Result<Self, PublishError> {
         let failed = |reason: String| access(format!("s3://{name}"), reason);
-        let find = async {
-            let config = Aws::new(outbound.clone()).config(None).await;
-            let provider = config
-                .credentials_provider()
-                .ok_or("there are no AWS credentials")?;
-            let credentials = provider.provide_credentials().await.map_err(|error| {
-                format!(
-                    "there are no AWS credentials; set AWS_PROFILE: {}",
-                    aws::causes(&error)
-                )
-            })?;
-            Ok((config, credentials))
-        };
-        let (config, credentials) = tokio::time::timeout(REQUEST_TIMEOUT, find)
-            .await
-            .unwrap_or_else(|_| Err("looking for AWS credentials timed out".to_owned()))
-            .map_err(failed)?;
-
+        let aws = Aws::new(outbound.clone());
+        let credentials = aws.credentials().await.map_err(failed)?;
+        let config = aws.config(None).await;
         let region = config.region().map(ToString::to_string);
-        let (url, region) = match (own_endpoint(&config), region) {
+        let (url, region) = match (aws::own_endpoint(&config, "S3"), region) {
             (Some(endpoint), region) => (
                 format!("{}/{name}", endpoint.trim_end_matches('/')),
                 region.unwrap_or_else(|| "us-east-1".to_owned()),
@@ -139,59 +117,16 @@ impl Bucket {
         url: &str,
     ) -> Result<Response<Bytes>, PublishError> {
         let mut request = request.body(body).map_err(|error| access(url, error))?;
-        self.sign(&mut request)
+        aws::sign(&mut request, &self.credentials, &self.region, "s3")
             .map_err(|error| access(url, error))?;
-        for pause in RETRY_PAUSES {
-            let response = send(request.clone(), &self.outbound).await?;
-            if !response.status().is_server_error() {
-                return Ok(response);
+        for pause in RETRY_PAUSES_MS.map(Duration::from_millis) {
+            match send(request.clone(), &self.outbound).await {
+                Ok(response) if !response.status().is_server_error() => return Ok(response),
+                _ => tokio::time::sleep(pause).await,
             }
-            tokio::time::sleep(pause).await;
         }
         send(request, &self.outbound).await
     }
-
-    fn sign(&self, request: &mut Request<Bytes>) -> Result<(), Box<dyn std::error::Error>> {
-        let mut settings = SigningSettings::default();
-        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
-        settings.percent_encoding_mode = PercentEncodingMode::Single;
-        settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
-        let identity = self.credentials.clone().into();
-        let params = SigningParams::builder()
-            .identity(&identity)
-            .region(&self.region)
-            .name("s3")
-            .time(SystemTime::now())
-            .settings(settings)
-            .build()?;
-        let headers = request.headers().iter();
-        let headers =
-            headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-        let body = SignableBody::Bytes(request.body());
-        let signable = SignableRequest::new(
-            request.method().as_str(),
-            request.uri().to_string(),
-            headers,
-            body,
-        )?;
-        let (instructions, _) = sign(signable, &params.into())?.into_parts();
-        instructions.apply_to_request_http1x(request);
-        Ok(())
-    }
-}
-
-/// `AWS_ENDPOINT_URL_S3`, `AWS_ENDPOINT_URL` or the profile's `endpoint_url`, as in any SDK.
-fn own_endpoint(config: &SdkConfig) -> Option<String> {
-    let key = ServiceConfigKey::builder().service_id("S3");
-    let key = key
-        .env("AWS_ENDPOINT_URL")
-        .profile("endpoint_url")
-        .build()
-        .ok()?;
-    let for_s3 = config
-        .service_config()
-        .and_then(|services| services.load_config(key));
-    for_s3.or_else(|| config.endpoint_url().map(str::to_owned))
 }
 
 fn aws_url(bucket: &str, region: &Region) -> String {

@@ -1,3 +1,5 @@
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::json;
 
 use super::*;
@@ -42,7 +44,7 @@ fn the_stored_form_is_fixed_and_keeps_what_it_does_not_know() {
     let mut by_hand = jwk("old", 9);
     by_hand["x5t"] = "abc".into();
     let stored = json!({"keys": [by_hand], "note": 1}).to_string();
-    let mut keys = PublishedSet::parse(format!("\u{feff}{stored}\r\n").as_bytes()).unwrap();
+    let mut keys = PublishedSet::parse(stored.as_bytes()).unwrap();
     keys.apply(&add("blue", &[jwk("b1", 1)]), NOW).unwrap();
 
     let mut added = jwk("b1", 1);
