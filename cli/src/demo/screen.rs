@@ -1,0 +1,162 @@
+//! The tour, as one screen.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Answer, Fetch, Tour, variables};
+use crate::output::{self, BAD, FAINT, GOOD, STRONG, WARNING, paint, plain};
+
+const WIDTH: usize = 94;
+
+pub(super) fn draw(tour: &Tour) -> String {
+    let role = tour
+        .role_arn
+        .as_ref()
+        .map_or("a role", |role| role.as_str());
+    let mut steps = vec![
+        (
+            format!(
+                "The webhook patches pod {}, for {}",
+                tour.pod, tour.association
+            ),
+            patch(tour),
+        ),
+        (
+            format!("Its SDK asks the node's credserver for {role}"),
+            fetch(&tour.first),
+        ),
+        ("It asks again".to_owned(), fetch(&tour.second)),
+    ];
+    if let Some(intruder) = &tour.intruder {
+        steps.push((
+            "Another namespace names the same role, whose trust policy decides".to_owned(),
+            fetch(intruder),
+        ));
+    }
+    steps.push((
+        "The audit log (-o json shows whole lines)".to_owned(),
+        audit(&tour.audit),
+    ));
+
+    let mut screen = paint(
+        FAINT,
+        "The real webhook and credserver code, with a sandbox for STS. Nothing leaves this machine.",
+    ) + "\n";
+    for ((title, lines), number) in steps.into_iter().zip(1..) {
+        screen += &format!("\n{}\n", paint(STRONG, format!("{number}. {title}")));
+        screen.extend(lines.iter().map(|line| format!("   {line}\n")));
+    }
+    screen
+        + &format!(
+            "\n{} podcred demo -- aws sts get-caller-identity\n",
+            paint(FAINT, "Try a real client:")
+        )
+}
+
+fn patch(tour: &Tour) -> Vec<String> {
+    let added = paint(GOOD, "+");
+    let is_added = |(name, _): &(&str, &str)| mentions(&tour.patch, name);
+    let mut lines: Vec<_> = variables(&tour.container)
+        .filter(is_added)
+        .map(|(name, value)| format!("{added} {}={}", plain(name), plain(value)))
+        .collect();
+    if let Some(token) = find(&tour.patch, "serviceAccountToken") {
+        let (audience, seconds) = (
+            text(&token["audience"]),
+            token["expirationSeconds"].as_i64(),
+        );
+        lines.push(format!(
+            "{added} a projected token for {}, valid for {}",
+            plain(audience),
+            span(seconds.unwrap_or_default())
+        ));
+    }
+    lines.extend(tour.warnings.iter().map(|warning| paint(WARNING, warning)));
+    lines
+}
+
+fn fetch(fetch: &Fetch) -> Vec<String> {
+    let calls = match fetch.sts_calls {
+        0 => "no call to STS".to_owned(),
+        1 => "1 AssumeRoleWithWebIdentity".to_owned(),
+        calls => format!("{calls} calls to STS"),
+    };
+    match &fetch.answer {
+        Answer::Served {
+            access_key_id,
+            account_id,
+            expiration,
+        } => vec![format!(
+            "{} {access_key_id} in account {}, for {}; {}{calls}",
+            paint(GOOD, fetch.status),
+            account_id.as_deref().unwrap_or_default(),
+            span(expiration.duration_since(Timestamp::now()).as_secs()),
+            if fetch.sts_calls == 0 {
+                "a cache hit, "
+            } else {
+                ""
+            },
+        )],
+        Answer::Refused(refusal) => {
+            let mut lines = vec![format!(
+                "{}; {calls}",
+                paint(BAD, format!("{} {}", fetch.status, refusal.code))
+            )];
+            lines.extend(
+                textwrap::wrap(&plain(&refusal.message), WIDTH)
+                    .into_iter()
+                    .map(String::from),
+            );
+            lines
+        }
+    }
+}
+
+fn audit(lines: &[Value]) -> Vec<String> {
+    let rows = lines
+        .iter()
+        .filter(|line| line["pod"].is_string())
+        .map(|line| {
+            let repeats = line["count"].as_u64().map(|count| format!("{count} more"));
+            [
+                line["seq"].to_string(),
+                text(&line["event"]).to_owned(),
+                format!("{}/{}", text(&line["namespace"]), text(&line["pod"])),
+                text(&line["sessionName"]).to_owned(),
+                line["accessKeyId"]
+                    .as_str()
+                    .unwrap_or(text(&line["code"]))
+                    .to_owned(),
+                repeats.unwrap_or_default(),
+            ]
+        });
+    let table = output::table(
+        &["seq", "event", "pod", "session", "access key or code", ""],
+        rows,
+    );
+    table.lines().map(str::to_owned).collect()
+}
+
+/// To the nearest minute, such as `12h`.
+fn span(seconds: i64) -> String {
+    format!("{:#}", jiff::SignedDuration::from_mins((seconds + 30) / 60))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn mentions(patch: &Value, name: &str) -> bool {
+    patch.to_string().contains(&format!("\"{name}\""))
+}
+
+/// The first value under this key, at any depth.
+fn find<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
+    match value {
+        Value::Object(fields) => fields
+            .get(key)
+            .or_else(|| fields.values().find_map(|it| find(it, key))),
+        Value::Array(items) => items.iter().find_map(|it| find(it, key)),
+        _ => None,
+    }
+}
