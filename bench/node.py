@@ -1,0 +1,75 @@
+"""A credserver on a real API server, with pods, for the benchmarks that need one."""
+
+import http.client
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+from measure import pin
+from support.cluster import Cluster
+from support.namespace import Namespace
+from support.sandbox import Sandbox
+from support.servers import Credserver
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PODS = 250
+ACCOUNTS = 25
+
+
+def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(work, items))
+
+
+class Node:
+    def __init__(self, folder: Path, stack: ExitStack, key: str = "rsa") -> None:
+        self.folder, self.stack = folder, stack
+        self.cluster = stack.enter_context(Cluster(folder / "cluster", key=key))
+        self.namespace = Namespace(self.cluster)
+        self.sandbox = stack.enter_context(Sandbox(folder))
+        self.sandbox.provider(self.cluster.issuer, jwks=self.cluster.jwks())
+        self.roles = [self.associate(f"account-{n}") for n in range(ACCOUNTS)]
+
+    def associate(self, account: str) -> str:
+        role = self.sandbox.role(self.cluster.issuer, self.namespace.subject(account))
+        self.namespace.service_account(account)
+        self.namespace.association(account, role)
+        return role
+
+    def tokens(self, prefix: str, count: int, account: str | None = None) -> list[str]:
+        """Makes that many pods, spread over the accounts unless one is named."""
+
+        def token(n: int) -> str:
+            return self.namespace.pod(f"{prefix}-{n}", account or f"account-{n % ACCOUNTS}").token()
+
+        return each(token, range(count))
+
+    def credserver(self) -> Credserver:
+        """With its audit log in a file, and its metrics on."""
+        server = Credserver(self.namespace, self.sandbox.url, [], self.folder)
+        pin(server.pid)
+        return self.stack.enter_context(server)
+
+
+class Client:
+    """One kept-alive connection."""
+
+    def __init__(self, address: str) -> None:
+        self.connection = http.client.HTTPConnection(address, timeout=60)
+        self.connection.connect()
+
+    def seconds(self, method: str, path: str, headers: dict[str, str], body: str | None) -> float:
+        began = time.perf_counter()
+        self.connection.request(method, path, body, headers)
+        answer = self.connection.getresponse()
+        text = answer.read()
+        assert answer.status == 200, text
+        return time.perf_counter() - began
+
+    def fetch_seconds(self, token: str) -> float:
+        return self.seconds("GET", "/v1/credentials", {"Authorization": token}, None)

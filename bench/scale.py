@@ -1,0 +1,93 @@
+"""A credserver in a large, busy cluster: its memory, and its load on the API server."""
+
+import time
+
+from measure import report, workspace
+from node import ACCOUNTS, PODS, Client, Node, each
+from support.cluster import manifest
+from support.servers import Credserver
+
+CHURNED_PODS = 100_000
+BATCH = 100
+FLEET = 5000
+QUIET_SECONDS = 110
+RESOURCES = [
+    "pods",
+    "serviceaccounts",
+    "namespaces",
+    "iamroleassociations",
+    "clusteriamroleassociations",
+    "tokenreviews",
+]
+
+
+def requests(node: Node) -> tuple[float, float]:
+    """By the API server's own count: Events, and the other kinds that a credserver asks for."""
+    seen = node.cluster.requests_seen
+    return seen(resource="events"), sum(seen(resource=resource) for resource in RESOURCES)
+
+
+def serving(node: Node, tokens: list[str]) -> Credserver:
+    server = node.credserver()
+    for token in tokens:
+        server.credential(token)
+    return server
+
+
+def api_load(node: Node, tokens: list[str]) -> None:
+    before = requests(node)
+    server = serving(node, tokens)
+    report("requests to start and serve every pod once", requests(node)[1] - before[1], "")
+    client, before_quiet = Client(server.address), requests(node)
+    deadline = time.monotonic() + QUIET_SECONDS
+    while time.monotonic() < deadline:
+        for token in tokens:
+            client.fetch_seconds(token)
+        time.sleep(1)
+    events, reads = requests(node)
+    rate = (reads - before_quiet[1]) / QUIET_SECONDS
+    report("Events that follow a start", events - before[0], "")
+    report(f"requests a second, {PODS} pods of {ACCOUNTS} accounts all fetching", rate, "")
+    report(f"the same for {FLEET:,} such nodes", rate * FLEET, "")
+    server.stop()
+
+
+def memory_by_accounts(node: Node, tokens: list[str]) -> None:
+    made = ACCOUNTS
+    for total in [500, 50_000]:
+        names = (f"idle-{n}" for n in range(made, total))
+        accounts = (manifest("ServiceAccount", name, node.namespace.name) for name in names)
+        each(node.cluster.create, accounts)
+        made = total
+        server = serving(node, tokens)
+        what = f"private memory with {PODS} pods, {total:,} service accounts"
+        report(what, server.memory_kib() / 1024, "MiB", at_most=6)
+        server.stop()
+
+
+def memory_under_churn(node: Node, tokens: list[str]) -> None:
+    server = serving(node, tokens)
+    client = Client(server.address)
+    churned = f"/api/v1/namespaces/{node.namespace.name}/pods?fieldSelector="
+    churned += "spec.serviceAccountName%3Dchurn"
+    node.associate("churn")
+    for done in range(BATCH, CHURNED_PODS + 1, BATCH):
+        for token in node.tokens(f"churn-{done}", BATCH, "churn"):
+            client.fetch_seconds(token)
+        node.cluster.request("DELETE", churned, {"gracePeriodSeconds": 0}).expect(200)
+        if done in (CHURNED_PODS // 10, CHURNED_PODS // 2, CHURNED_PODS):
+            what = f"private memory after {done:,} pods have come and gone"
+            report(what, server.memory_kib() / 1024, "MiB")
+
+
+def main() -> None:
+    with workspace() as (folder, stack):
+        # Signing a token with RSA would be most of the API server's work here.
+        node = Node(folder, stack, key="ec")
+        tokens = node.tokens("pod", PODS)
+        api_load(node, tokens)
+        memory_under_churn(node, tokens)
+        memory_by_accounts(node, tokens)
+
+
+main()
