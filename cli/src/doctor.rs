@@ -26,7 +26,7 @@ use self::broker::{Broker, BrokerArgs};
 use self::report::Finding;
 use crate::api::Api;
 use crate::input::{InstallArgs, KubeArgs, Name};
-use crate::install::Install;
+use crate::install::{self, Install};
 use crate::output::{self, Outcome, OutputArgs};
 
 #[derive(clap::Args)]
@@ -75,6 +75,16 @@ struct Visit<'a> {
 }
 
 impl Visit<'_> {
+    /// Without one, a credserver that answers must be a systemd unit.
+    async fn has_daemon_set(&self) -> bool {
+        let path = format!(
+            "/apis/apps/v1/daemonsets?{}",
+            install::selector("credserver")
+        );
+        let found = self.api.list("list daemonsets", &path).await;
+        found.is_ok_and(|found| !found.is_empty())
+    }
+
     /// Says so if the roles that this run resolves may not be the install's.
     fn settings(&self) -> Option<Finding> {
         let finding = match &self.install.gap {

@@ -3,8 +3,9 @@
 //! The cluster can only stop handing the credential out. AWS honours it until it expires,
 //! unless the role denies it, so the rest of the job is printed for someone with IAM rights.
 
+mod steps;
+
 use std::collections::BTreeSet;
-use std::fmt::Write as _;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -18,8 +19,8 @@ use serde_json::{Value, json};
 use crate::api::{Api, Failure, UNFINISHED, containers, flag, variable};
 use crate::input::{InstallArgs, KubeArgs, Name};
 use crate::install::Install;
-use crate::output::{self, GOOD, Outcome, OutputArgs, STRONG, WARNING, paint, plain};
-use crate::shell::{self, quote};
+use crate::output::{self, Outcome, OutputArgs};
+use crate::shell;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  podcred revoke payments/api")]
@@ -107,7 +108,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<Outcome> {
     if args.output.is_json() {
         output::print_json(&revocation)?;
     } else {
-        output::print(&revocation.text(&args.kube)?)?;
+        output::print(&steps::text(&revocation, &args.kube))?;
     }
     Ok(Outcome::Good)
 }
@@ -212,125 +213,5 @@ impl Revocation {
             }
         }
         Ok(())
-    }
-
-    fn text(&self, kube: &KubeArgs) -> Result<String, std::fmt::Error> {
-        let Self {
-            service_account,
-            revoked_at,
-            subject,
-            ..
-        } = self;
-        let mut out = String::new();
-        if self.dry_run {
-            writeln!(out, "{} Nothing was changed.", paint(WARNING, "Dry run."))?;
-        } else {
-            writeln!(
-                out,
-                "{} Within a minute, every credserver discards the credentials",
-                paint(GOOD, format!("Revoked {service_account}."))
-            )?;
-            writeln!(out, "that it got before {revoked_at}.")?;
-        }
-        let mut steps =
-            (1..).map(|number| move |title| paint(STRONG, format!("{number}. {title}")));
-        let mut step = |title: &'static str| {
-            steps
-                .next()
-                .map(|heading| heading(title))
-                .unwrap_or_default()
-        };
-
-        writeln!(
-            out,
-            "\n{}",
-            step("Kill the credentials that are already out")
-        )?;
-        writeln!(
-            out,
-            "   AWS honours them until they expire, unless the role denies them."
-        )?;
-        let policy = self.deny_policy.to_string();
-        let put = |role: &str| {
-            format!(
-                "     aws iam put-role-policy --role-name {role} --policy-name PodcredRevokeOlderSessions \\\n       --policy-document {}",
-                quote(&policy)
-            )
-        };
-        for role in &self.role_arns {
-            match role.account() {
-                Some(account) => writeln!(
-                    out,
-                    "   In account {account}:\n\n{}",
-                    put(&quote(role.name()))
-                )?,
-                None => writeln!(
-                    out,
-                    "   {role} is not in AWS; revoke its sessions at its own server."
-                )?,
-            }
-        }
-        if self.role_arns.is_empty() {
-            writeln!(
-                out,
-                "   No role is known for it now; `podcred audit find` names the one that a key had.\n\n{}",
-                put("ROLE")
-            )?;
-        }
-        writeln!(
-            out,
-            "\n   That kills every older session of the role, so also revoke its users in other clusters."
-        )?;
-        if !self.shares_role.is_empty() {
-            writeln!(out, "\n{}", step("Revoke the others that have the role"))?;
-            writeln!(out, "   Or they are served credentials that AWS refuses.\n")?;
-            for other in &self.shares_role {
-                writeln!(
-                    out,
-                    "     {}",
-                    plain(&shell::in_cluster(&format!("podcred revoke {other}"), kube))
-                )?;
-            }
-        }
-        if !self.recreate.is_empty() {
-            writeln!(
-                out,
-                "\n{}",
-                step("Recreate the pods that ask no credserver")
-            )?;
-            writeln!(
-                out,
-                "   A sidecar, or an SDK with a web identity, keeps its old credential.\n"
-            )?;
-            for command in &self.recreate {
-                writeln!(out, "     {}", plain(command))?;
-            }
-        }
-        writeln!(
-            out,
-            "\n{}",
-            step("If the workload itself is compromised, stop it")
-        )?;
-        match &self.broker_rule {
-            Some(rule) => {
-                writeln!(
-                    out,
-                    "   Its pods get new credentials. Put this first under `rules:` in the broker's file:\n"
-                )?;
-                writeln!(out, "     - {rule}")?;
-            }
-            None => {
-                writeln!(
-                    out,
-                    "   Its pods get new credentials, and a stolen pod token is good at STS for up to 24 hours,"
-                )?;
-                writeln!(
-                    out,
-                    "   with or without an association. Remove this subject from the role's trust policy:\n"
-                )?;
-                writeln!(out, "     {subject}")?;
-            }
-        }
-        Ok(out)
     }
 }

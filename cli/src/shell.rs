@@ -16,7 +16,7 @@ pub(crate) fn quote(word: &str) -> Cow<'_, str> {
     format!("'{}'", word.replace('\'', r"'\''")).into()
 }
 
-/// Points a `kubectl` or `podcred` command at the cluster that this run was given.
+/// Points a `kubectl`, `helm` or `podcred` command at the cluster that this run was given.
 pub(crate) fn in_cluster(command: &str, kube: &KubeArgs) -> String {
     let kubeconfig = kube
         .kubeconfig
@@ -32,6 +32,10 @@ pub(crate) fn in_cluster(command: &str, kube: &KubeArgs) -> String {
     match command.split(' ').take(2).collect::<Vec<_>>()[..] {
         ["kubectl", _] => command.replacen("kubectl", &format!("kubectl{flags}"), 1),
         ["podcred", "crds"] => command.replacen("| kubectl", &format!("| kubectl{flags}"), 1),
+        ["helm", _] => format!(
+            "{command}{}",
+            flags.replacen(" --context ", " --kube-context ", 1)
+        ),
         ["podcred", _] => format!("{command}{flags}"),
         _ => command.to_owned(),
     }

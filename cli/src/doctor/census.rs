@@ -318,3 +318,60 @@ pub(super) fn associations(install: &Install, now: Timestamp) -> (Vec<Finding>, 
         is_any_direct,
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use podcred_model::{AssociationSpec, names};
+    use serde_json::json;
+
+    use super::super::events::History;
+    use super::*;
+
+    /// An API server sets a pod's age itself, so no end-to-end test can have an old pod.
+    #[test]
+    fn a_pod_is_called_unserved_only_while_events_could_show_otherwise() {
+        let mut install = Install {
+            resolver: Default::default(),
+            index: Default::default(),
+            deployment: Value::Null,
+            gap: None,
+        };
+        let spec = AssociationSpec {
+            role_arn: "arn:aws:iam::222222222222:role/api".to_owned(),
+            ..Default::default()
+        };
+        install
+            .index
+            .associations
+            .insert(Key::new("a", "default"), spec);
+        let now: Timestamp = "2026-01-02T03:04:05Z".parse().unwrap();
+        let histories = Histories::from([(
+            "served".to_owned(),
+            History {
+                served: Some(now),
+                refusal: None,
+            },
+        )]);
+        let mut census = Census::new(&install, Some(&histories), now).unwrap();
+        for (name, minutes) in [("starting", 1), ("silent", 10), ("served", 10), ("old", 90)] {
+            let env = json!([
+                {"name": names::CREDENTIALS_URI_VARIABLE, "value": names::DEFAULT_CREDENTIALS_URI},
+                {"name": names::TOKEN_FILE_VARIABLE, "value": names::TOKEN_FILE},
+            ]);
+            let pod = json!({
+                "metadata": {"namespace": "a", "name": name, "uid": name, "labels": {names::INJECTED: "node"},
+                             "creationTimestamp": now - SignedDuration::from_mins(minutes)},
+                "spec": {"nodeName": "n", "containers": [{"name": "app", "env": env}]},
+            });
+            census.add(&pod.to_string()).unwrap();
+        }
+        assert_eq!(
+            (&census.unserved.pods[..], census.too_old_to_tell),
+            (&["a/silent".to_owned()][..], 1)
+        );
+        assert_eq!(
+            super::super::report::causes(&census.findings().1),
+            ["never-served", "unknown"]
+        );
+    }
+}

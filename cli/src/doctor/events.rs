@@ -144,9 +144,7 @@ pub(super) fn remedy(code: Code) -> &'static str {
         Code::DeniedByRule => {
             "Allow the role in the namespace's podcred.dev/allowed-roles, or in the broker's rules."
         }
-        Code::StsDenied => {
-            "Mend the role's trust policy; --trust-policy FILE finds the condition that fails."
-        }
+        Code::StsDenied => "Mend the trust policy. Given the pod and the role, doctor says where.",
         Code::StsRejected => {
             "Check the account's OIDC provider, the role's MaxSessionDuration, and the session policy's size."
         }

@@ -228,7 +228,10 @@ pub(super) fn injection(
         Standing::Injected | Standing::Shadowed { .. } => {}
     }
     for each in &patient.providers {
-        findings.extend(container(patient, each, decision, standing));
+        let finding = container(patient, each, decision, standing);
+        findings.extend(
+            finding.map(|finding| finding.about([format!("container {}", each.container)])),
+        );
     }
     or_ok(
         findings,
@@ -284,7 +287,7 @@ fn container(
         return Some(Finding::note(
             "skipped-container",
             format!(
-                "skip-containers names container {name}, so it has {}",
+                "an annotation makes podcred skip these, which leaves them {}",
                 each.provider
             ),
         ));
@@ -308,22 +311,24 @@ fn container(
         && has != wanted.as_str()
     {
         let message = format!(
-            "container {name} has {has}, but the association now names {wanted}; in this mode an edit reaches new pods only"
+            "the pod has {has}, but the association now names {wanted}; in this mode an edit reaches new pods only"
         );
         return Some(Finding::problem("stale-role", message).run(patient.recreate()));
     }
     if let Some(doubt) = each.doubt {
         return Some(
-            Finding::warning("may-be-hidden", format!("container {name} {doubt}"))
-                .run(edit(patient)),
+            Finding::warning("may-be-hidden", format!("a container {doubt}")).run(edit(patient)),
         );
     }
     let sets_region = items(&patient.container(name)["env"])
         .iter()
         .any(|entry| entry["name"] == "AWS_REGION" || entry["name"] == "AWS_DEFAULT_REGION");
     (!sets_region).then(|| {
-        Finding::note("no-region", format!("container {name} has no AWS_REGION, and with instance metadata off its SDK cannot look one up"))
-            .remedy("Unless its code or image names a region, set `region` in the association.")
+        Finding::note(
+            "no-region",
+            "AWS_REGION is not set, and with instance metadata off an SDK cannot look one up",
+        )
+        .remedy("Unless its code or image names a region, set `region` in the association.")
     })
 }
 
@@ -339,7 +344,7 @@ fn shadowed(patient: &Patient, name: &str, provider: Provider) -> Finding {
         .unwrap_or_default();
     let finding = Finding::problem(
         provider.as_str(),
-        format!("container {name} uses {provider}{origin}, which every SDK prefers to podcred"),
+        format!("SDKs use {provider}{origin} in place of podcred"),
     );
     match provider {
         Provider::Irsa | Provider::PodIdentity => finding

@@ -40,8 +40,8 @@ impl Credservers {
         }
     }
 
-    /// For one pod's node. `has_answered` is whether some credserver has posted an Event for it.
-    pub(super) fn on(&self, node: &str, has_answered: bool, namespace: &str) -> Finding {
+    /// For one pod's node.
+    pub(super) fn on(&self, node: &str, may_be_systemd: bool, namespace: &str) -> Finding {
         match self.0.get(node) {
             Some(Credserver {
                 name,
@@ -49,7 +49,7 @@ impl Credservers {
                 ..
             }) => Finding::ok(format!("{name} is ready on {node}")),
             Some(credserver) => not_ready(&[(node, credserver)]),
-            None if has_answered && self.0.is_empty() => outside_the_cluster(),
+            None if may_be_systemd && self.0.is_empty() => outside_the_cluster(),
             None => missing(vec![node.to_owned()], namespace),
         }
     }
@@ -84,8 +84,8 @@ pub(super) struct Demand<'a> {
     /// The nodes that run a pod in `node` mode.
     pub(super) nodes: &'a HashSet<String>,
     pub(super) is_default_mode: bool,
-    /// Whether some credserver has posted an Event.
-    pub(super) has_answered: bool,
+    /// Whether some credserver has posted an Event, though there is no DaemonSet.
+    pub(super) may_be_systemd: bool,
 }
 
 pub(super) fn check(
@@ -95,7 +95,7 @@ pub(super) fn check(
     namespace: &str,
 ) -> Vec<Finding> {
     let has_none = credservers.0.is_empty();
-    if has_none && demand.has_answered {
+    if has_none && demand.may_be_systemd {
         return vec![outside_the_cluster()];
     }
     if has_none && !demand.is_default_mode && demand.nodes.is_empty() {
@@ -202,7 +202,7 @@ mod tests {
                 &Demand {
                     nodes: &in_use,
                     is_default_mode: true,
-                    has_answered: true,
+                    may_be_systemd: true,
                 },
                 "ns",
             ))

@@ -196,7 +196,7 @@ async fn serving(visit: &Visit<'_>, patient: &Patient, report: &mut Report) -> H
                     let mut credservers = Credservers::default();
                     pods.iter().for_each(|pod| credservers.add(pod));
                     let may_be_systemd =
-                        matches!(history, Ok(Some(_))) && !has_daemon_set(visit).await;
+                        matches!(history, Ok(Some(_))) && !visit.has_daemon_set().await;
                     credservers.on(node, may_be_systemd, visit.install.namespace())
                 }
                 Err(failure) => Finding::lacking("the node's credserver", &failure),
@@ -213,18 +213,6 @@ async fn serving(visit: &Visit<'_>, patient: &Patient, report: &mut Report) -> H
             History::default()
         }
     }
-}
-
-async fn has_daemon_set(visit: &Visit<'_>) -> bool {
-    let path = format!(
-        "/apis/apps/v1/daemonsets?{}",
-        install::selector("credserver")
-    );
-    visit
-        .api
-        .list("list daemonsets", &path)
-        .await
-        .is_ok_and(|found| !found.is_empty())
 }
 
 /// What podcred asks for the pod, or would once it is injected; else what IRSA asks.

@@ -119,7 +119,9 @@ impl Finding {
         };
         let mut lines = wrap(&self.message);
         lines.extend(some_of(&self.objects, Style::new(), "- "));
-        lines.extend(wrap(&self.remedy));
+        if !self.remedy.is_empty() {
+            lines.extend(wrap(&format!("→ {}", self.remedy)));
+        }
         lines.extend(some_of(&self.commands, STRONG, "  "));
         let body = lines.join(&format!("\n{:MARGIN$}", ""));
         format!(
@@ -190,10 +192,18 @@ impl Report {
         }
     }
 
+    /// Findings that differ only in their objects become one.
     pub(super) fn add(&mut self, check: &'static str, findings: impl IntoIterator<Item = Finding>) {
         for finding in findings {
             self.healthy &= !matches!(finding.status, Status::Problem | Status::Warning);
-            self.findings.push(Finding { check, ..finding });
+            let is_same = |other: &&mut Finding| {
+                (other.check, &other.message, &other.commands)
+                    == (check, &finding.message, &finding.commands)
+            };
+            match self.findings.iter_mut().find(is_same) {
+                Some(same) => same.objects.extend(finding.objects),
+                None => self.findings.push(Finding { check, ..finding }),
+            }
         }
     }
 

@@ -36,7 +36,10 @@ pub(super) async fn examine(mut visit: Visit<'_>) -> anyhow::Result<Report> {
             is_any_direct
         }
         Err(failure) => {
-            report.add("associations", [Finding::lacking("associations", failure)]);
+            report.add(
+                "associations",
+                [Finding::lacking("whether any is invalid", failure)],
+            );
             visit.install.resolver.default_via == Via::Direct
         }
     };
@@ -233,9 +236,10 @@ async fn pods_and_nodes(
     let demand = Demand {
         nodes: &census.nodes_in_use,
         is_default_mode: install.default_mode().unwrap_or(Mode::Node) == Mode::Node,
-        has_answered: histories
+        may_be_systemd: histories
             .as_ref()
-            .is_ok_and(|histories| !histories.is_empty()),
+            .is_ok_and(|histories| !histories.is_empty())
+            && !visit.has_daemon_set().await,
     };
     report.add(
         "credservers",

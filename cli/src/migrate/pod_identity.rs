@@ -14,6 +14,16 @@ use serde_json::Value;
 
 use super::plan::{Binding, Bindings};
 
+/// The fields that do not bear on a pod's credentials, or only beside `targetRoleArn`.
+const BOOKKEEPING: [&str; 6] = [
+    "associationArn",
+    "associationId",
+    "tags",
+    "createdAt",
+    "modifiedAt",
+    "externalId",
+];
+
 /// EKS's `PodIdentityAssociation`, as far as it matters.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,7 +36,8 @@ struct Association {
     policy: Option<String>,
     disable_session_tags: Option<bool>,
     owner_arn: Option<String>,
-    workload_identity_config: Option<Value>,
+    #[serde(flatten)]
+    rest: serde_json::Map<String, Value>,
 }
 
 pub(super) fn bindings(
@@ -168,10 +179,14 @@ impl Association {
                 "the add-on {owner} owns its Pod Identity association, and may recreate it"
             ));
         }
-        if self.workload_identity_config.is_some() {
-            binding.notes.insert(
-                "workloadIdentityConfig is dropped: podcred has nothing like it".to_owned(),
-            );
+        for field in self
+            .rest
+            .keys()
+            .filter(|field| !BOOKKEEPING.contains(&field.as_str()))
+        {
+            binding.notes.insert(format!(
+                "the field {field} is dropped: podcred does not know it"
+            ));
         }
         Ok(binding)
     }

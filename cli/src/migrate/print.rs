@@ -132,11 +132,11 @@ fn advice(plan: &Plan, kube: &KubeArgs) -> anyhow::Result<String> {
         }
         writeln!(
             out,
-            "To go back, remove the label and restart them. Until you are sure, keep the"
+            "To go back, remove the label, delete these associations and restart the pods. So keep the"
         )?;
         writeln!(
             out,
-            "annotations, the Pod Identity associations and the old trust."
+            "annotations, the Pod Identity associations and the old trust until you are sure."
         )?;
     }
     Ok(out)

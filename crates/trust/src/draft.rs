@@ -67,13 +67,13 @@ impl Workload {
             is_label(namespace, "") && namespace.len() <= 63,
             namespace,
             "a namespace",
-            "it has up to 63 lower-case letters, digits and dashes, and no wildcard",
+            "it has up to 63 lower-case letters, digits and inner dashes, and no wildcard",
         )?;
         InvalidValue::unless(
             is_label(name, ".") && name.len() <= 253,
             name,
             "a service account's name",
-            "it has up to 253 lower-case letters, digits, dots and dashes, and no wildcard",
+            "it has up to 253 lower-case letters, digits, and inner dots and dashes, and no wildcard",
         )?;
         Ok(Self {
             namespace: namespace.to_owned(),
@@ -153,7 +153,7 @@ impl FromStr for ClusterGlob {
 
 fn is_label(text: &str, also: &str) -> bool {
     let allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-') || also.contains(c);
-    !text.is_empty() && text.chars().all(allowed)
+    !text.is_empty() && text.chars().all(allowed) && text.trim_matches(['-', '.']) == text
 }
 
 /// How a workload is known to IAM.
@@ -265,7 +265,7 @@ impl Grant {
 }
 
 /// Brackets count against the policy's size.
-fn one_or_many<T: serde::Serialize>(values: &[T]) -> Value {
+pub(crate) fn one_or_many<T: serde::Serialize>(values: &[T]) -> Value {
     match values {
         [one] => json!(one),
         many => json!(many),

@@ -7,6 +7,7 @@ use wildmatch::WildMatch;
 use crate::{
     ASSUME, Account, Issuer, Role, SET_SOURCE_IDENTITY, TAG_SESSION,
     condition::{Condition, Fact},
+    draft::one_or_many,
     role::{Statement, provider_name},
 };
 
@@ -67,7 +68,7 @@ pub enum Obstacle {
         statement: usize,
         action: &'static str,
     },
-    #[error("statement {statement} fails at {condition}: {mismatch}")]
+    #[error("statement {statement} demands {condition}, but {mismatch}")]
     ConditionFails {
         statement: usize,
         condition: String,
@@ -248,7 +249,7 @@ impl Trial {
                 Some(true) => {}
                 Some(false) => obstacles.push(Obstacle::ConditionFails {
                     statement: statement.number,
-                    condition: format!("{operator} {key:?}: {values:?}"),
+                    condition: format!("{operator} {key} = {}", one_or_many(values)),
                     mismatch: caller.mismatch(condition),
                 }),
                 None => undecided.push(key.clone()),

@@ -108,7 +108,12 @@ impl Statement {
         let allows = match statement["Effect"].as_str() {
             Some("Allow") => true,
             Some("Deny") => false,
-            _ => return Err("Effect must be \"Allow\" or \"Deny\"".to_owned()),
+            _ => {
+                return Err(format!(
+                    "Effect is {}, and must be \"Allow\" or \"Deny\"",
+                    statement["Effect"]
+                ));
+            }
         };
         let principal = &statement["Principal"];
         if principal != "*" {

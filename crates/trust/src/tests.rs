@@ -128,6 +128,7 @@ fn a_wildcard_stands_only_in_the_cluster() {
         "payments/*",
         "pay?ents/api",
         "a:b/c",
+        "payments/api.",
         "payments/${aws:x}",
         "api",
         "/",
@@ -147,6 +148,14 @@ fn a_wildcard_stands_only_in_the_cluster() {
         assert!(url.parse::<Issuer>().is_err(), "{url}");
     }
     assert!(Subject::direct("*").is_err());
+}
+
+#[test]
+fn knows_an_issuer_that_sts_cannot_reach() {
+    let inside = |url: &str| url.parse::<Issuer>().unwrap().is_inside_cluster();
+    assert!(inside("https://kubernetes.default.svc.cluster.local"));
+    assert!(inside("https://kubernetes.default.svc:443"));
+    assert!(!inside("https://id.example.com/cluster.local"));
 }
 
 #[test]
