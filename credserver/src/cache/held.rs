@@ -29,6 +29,8 @@ pub(super) struct Held {
     pub(super) grant: Arc<Grant>,
     /// When the call began, which is before STS issued them.
     pub(super) asked_at: Now,
+    /// From `asked_at`. STS may give less than was asked for.
+    life: Duration,
     refresh_after: Duration,
     body: Bytes,
     expiration: Timestamp,
@@ -66,6 +68,7 @@ impl Held {
         Self {
             grant,
             asked_at,
+            life,
             refresh_after: refresh_after
                 .mul_f64(1.0 - jitter / 10.0)
                 .max(SOONEST_REFRESH),
@@ -83,11 +86,7 @@ impl Held {
     /// By whichever clock leaves less, so a wall clock that steps back prolongs nothing.
     pub(super) fn life_left(&self, now: Now) -> Option<Duration> {
         let by_wall = Duration::try_from(self.expiration.duration_since(now.wall)).ok()?;
-        let by_steady = self
-            .grant
-            .duration
-            .duration()
-            .checked_sub(now.steady - self.asked_at.steady)?;
+        let by_steady = self.life.checked_sub(now.steady - self.asked_at.steady)?;
         Some(by_wall.min(by_steady)).filter(|left| *left > LAST_MOMENTS)
     }
 
