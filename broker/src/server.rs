@@ -70,10 +70,9 @@ pub struct BrokerArgs {
     #[arg(
         long,
         env = "PODCRED_SHUTDOWN_DELAY",
-        value_name = "SECONDS",
-        default_value_t = 0
+        value_name = "SECONDS", default_value = "0", value_parser = seconds
     )]
-    pub shutdown_delay: u16,
+    pub shutdown_delay: Duration,
 
     #[command(flatten)]
     outbound: OutboundArgs,
@@ -125,7 +124,7 @@ impl BrokerArgs {
         let listener = Listener::bind(self.listen)?;
         let admin = self.admin_listen.map(Listener::bind).transpose()?;
         let life = Lifecycle::new();
-        life.stop_on_signals(Duration::from_secs(self.shutdown_delay.into()))
+        life.stop_on_signals(self.shutdown_delay)
             .map_err(BrokerError::Signals)?;
         let audit = self.audit.open(Component::Broker)?;
         tracing::info!(address = %listener.local_addr(), issuer = %first.issuer, "serving");
@@ -172,6 +171,11 @@ impl BrokerArgs {
             None => Err(BrokerError::NoTls),
         }
     }
+}
+
+fn seconds(text: &str) -> Result<Duration, std::num::ParseIntError> {
+    let number: u16 = text.strip_suffix('s').unwrap_or(text).parse()?;
+    Ok(Duration::from_secs(number.into()))
 }
 
 async fn reload(

@@ -1,0 +1,38 @@
+import pytest
+
+from broker.fleet import ISSUER, ROLE, Broker, Member, new_signing_key, rule
+
+
+@pytest.fixture
+def blue(namespace, tmp_path):
+    return Member("prod-blue", namespace, tmp_path)
+
+
+@pytest.fixture
+def content(blue, tmp_path):
+    """A file that admits `blue`."""
+    return {
+        "issuer": ISSUER,
+        "signingKeys": {"first": new_signing_key(tmp_path)},
+        "activeKey": "first",
+        "members": [blue.entry()],
+        "rules": [rule()],
+    }
+
+
+@pytest.fixture
+def start_broker(content, sandbox, authority, tmp_path, keep):
+    """`start_broker(*flags, **changes_to_the_file)`. STS trusts it, for any subject, with ROLE."""
+
+    def start(*flags, **changes):
+        broker = keep(Broker(content | changes, sandbox.url, tmp_path, authority.issue(), flags))
+        sandbox.provider(ISSUER, at=broker.url, ca=authority.ca)
+        sandbox.role(ISSUER, "*", arn=ROLE, also_allow=["sts:TagSession", "sts:SetSourceIdentity"])
+        return broker
+
+    return start
+
+
+@pytest.fixture
+def broker(start_broker):
+    return start_broker()
