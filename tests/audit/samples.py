@@ -4,11 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
+import jsonschema
+
 from support.tools import ROOT
 
 LOG = ROOT / "crates/audit/samples/v1.log"
 TRAIL = ROOT / "crates/audit/samples/cloudtrail.json"
 KEY = "ASIAEXAMPLEPAYMENTS1"
+
+SCHEMA = json.loads((ROOT / "docs/audit.schema.json").read_text())
+# Users' copies allow later fields. Here, a field that the schema lacks is a mistake.
+VALIDATOR = jsonschema.Draft202012Validator(SCHEMA | {"additionalProperties": False})
 
 HOSTILE = "=cmd()</script><img src=x onerror=\"document.title='owned'\">\x1b[2J\n;@sum /*SCRIPT*/"
 

@@ -42,7 +42,7 @@ pub enum ReadError {
     /// Nothing in the files is an audit line, so any answer would mislead.
     #[error(
         "found no audit line in {0}; give what a credserver, sidecar or broker wrote to standard output or \
-         --audit-log, one JSON object a line, plain or gzipped"
+         --audit-log, one JSON object a line, plain or gzipped (`jq -c '.[]'` makes that of an array)"
     )]
     NoLines(Box<Summary>),
     /// A file that should hold CloudTrail events does not.

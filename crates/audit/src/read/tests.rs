@@ -125,6 +125,14 @@ fn version_1_is_written_as_it_always_has_been() {
 }
 
 #[test]
+fn the_schema_names_every_code() {
+    let schema = include_str!("../../../../docs/audit.schema.json");
+    let schema: Value = serde_json::from_str(schema).unwrap();
+    let codes = json!(podcred_model::Code::ALL);
+    assert_eq!(schema["properties"]["code"]["enum"], codes);
+}
+
+#[test]
 fn logs_as_people_have_them_give_the_clean_answers() {
     const AT: &str = "2026-03-02T09:00:00.123456789Z";
     let lines: Vec<_> = SAMPLE.split_inclusive('\n').collect();
