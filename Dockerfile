@@ -26,7 +26,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,id=podcred-$TARGETARCH \
     set -eu; \
     target="$(cat /cpu)-unknown-linux-gnu"; \
-    cargo build --release --locked --package podcred --target "$target"; \
+    cargo build --release --locked --no-default-features --package podcred --target "$target"; \
     cp "target/$target/release/podcred" /podcred
 
 FROM scratch

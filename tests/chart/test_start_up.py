@@ -1,6 +1,7 @@
 """What a credserver that cannot start says, and what `probe` and `self-test` make of one."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -10,30 +11,42 @@ from support.tools import podcred
 from support.wait import eventually
 
 
-def unready_reason(socket, wanted):
-    probe = eventually(
-        lambda: podcred("probe", "--socket", socket, expect=None), lambda p: wanted in p.stdout
-    )
-    assert probe.returncode == 1
-    assert podcred("probe", "--socket", socket, "--live").stdout == "ok\n"
-    return probe.stdout
-
-
 def test_a_taken_port_ends_it_with_the_remedy(credserver, start_credserver):
     second = start_credserver(address=credserver.address, ready=False)
     assert second.child.wait(60) == 1
     assert f"cannot bind {credserver.address}" in second.stderr
 
 
-def test_an_unreachable_api_server_keeps_it_unready(cluster, start_credserver, tmp_path):
-    config = yaml.safe_load(cluster.kubeconfig.read_text())
-    config["clusters"][0]["cluster"]["server"] = f"https://{net.free_address()}"
-    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
-    socket = tmp_path / "probe.sock"
-    flags = ("--kubeconfig", tmp_path / "kubeconfig", "--probe-socket", socket)
-    server = start_credserver(*flags, ready=False)
-    unready_reason(socket, "API server")
-    assert not server.ready
+@pytest.fixture
+def await_unready(cluster, start_credserver, tmp_path):
+    """Starts one with a changed kubeconfig, and waits until its probe gives the reason."""
+
+    def start(reason, *, server=None, user=None):
+        config = yaml.safe_load(cluster.kubeconfig.read_text())
+        config["clusters"][0]["cluster"] |= server or {}
+        config["users"][0]["user"] |= user or {}
+        kubeconfig, socket = tmp_path / "kubeconfig", tmp_path / "probe.sock"
+        kubeconfig.write_text(yaml.safe_dump(config))
+        started = start_credserver(
+            "--kubeconfig", kubeconfig, "--probe-socket", socket, ready=False
+        )
+        probe = eventually(
+            lambda: podcred("probe", "--socket", socket, expect=None),
+            lambda done: re.search(reason, done.stdout),
+        )
+        assert probe.returncode == 1 and not started.ready
+        assert re.search(reason, started.stderr)
+        assert podcred("probe", "--socket", socket, "--live").stdout == "ok\n"
+
+    return start
+
+
+def test_an_unreachable_api_server_keeps_it_unready(await_unready):
+    await_unready("pods: .*API server", server={"server": f"https://{net.free_address()}"})
+
+
+def test_keys_that_it_may_not_read_keep_it_unready(await_unready):
+    await_unready("keys: .*forbidden", user={"as": "a-user-with-no-rights"})
 
 
 def test_a_probe_with_no_server_fails(tmp_path):

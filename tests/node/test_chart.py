@@ -5,11 +5,13 @@ Each test stands alone, but this order needs the fewest upgrades.
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from support import net
 from support.cluster import manifest
-from support.node import NAME, PATIENCE, SYSTEM, WHO_AM_I, container, is_ready, pod_spec
+from support.node import ADDRESS, NAME, PATIENCE, SYSTEM, WHO_AM_I, container, is_ready, pod_spec
+from support.tools import ROOT
 from support.wait import eventually
 
 ALWAYS = {"podcred.dev/inject": "always"}
@@ -29,6 +31,11 @@ def injected(pod):
     return pod["metadata"].get("labels", {}).get("podcred.dev/injected")
 
 
+def fetcher():
+    script = Path(__file__).with_name("fetch_loop.py").read_text()
+    return container() | {"command": ["python", "-c", script]}
+
+
 def test_a_restricted_pod_and_its_init_container_get_the_role(node, tenant):
     node.install()
     role = tenant.associate()
@@ -39,6 +46,30 @@ def test_a_restricted_pod_and_its_init_container_get_the_role(node, tenant):
     assert tenant.assumed_role(pod, "init") == tenant.assumed_role(pod) == role
     assert len(node.sandbox.calls(role)) == 1
     assert node.sandbox.count("AssumeRole") == 0
+
+
+def test_alerts_dashboard_and_docs_name_the_servers_own_metrics(node, tenant):
+    node.install()
+    tenant.associate()
+    tenant.deploy("api", pod_spec(fetcher()))
+    tenant.await_log(name_of(tenant.await_pod("app=api")), "key ")
+    targets = [
+        f"{ADDRESS}:2791",
+        *(f"{p['status']['podIP']}:2792" for p in node.servers("webhook")),
+    ]
+    with node.inside():
+        exposition = "".join(net.request("GET", f"http://{t}/metrics").text for t in targets)
+    families = re.findall(r"^# TYPE (\w+) (\w+)$", exposition, re.MULTILINE)
+    served = {name + "_total" * (kind == "counter") for name, kind in families}
+
+    def named_in(path):
+        return {
+            n.removesuffix("_bucket") for n in re.findall(r"podcred_\w+", (ROOT / path).read_text())
+        }
+
+    assert named_in("charts/podcred/files/alerts.yaml") <= served
+    assert named_in("charts/podcred/files/dashboard.json") <= served
+    assert named_in("docs/operate.md") == served
 
 
 def test_helm_test_reaches_the_credserver(node):
@@ -96,22 +127,26 @@ def test_an_upgrade_fails_no_fetch_and_turns_on_healing(node, new_tenant, keep):
 
     busy = new_tenant()
     busy.associate()
-    fetcher = container()
-    fetcher["command"] = ["python", "-c", Path(__file__).with_name("fetch_loop.py").read_text()]
-    busy.deploy("fetcher", pod_spec(fetcher))
+    busy.deploy("fetcher", pod_spec(fetcher()))
     pod = name_of(busy.await_pod("app=fetcher"))
     busy.await_log(pod, "fetched")
     agent = keep(start_agent_stand_in(node))
     before = {name_of(each) for each in node.servers("credserver") + node.servers("webhook")}
     assert is_ready(node.get("Pod", name_of(missed), late.name))
 
-    node.install(**UPGRADED)
+    strict = manifest("Pod", "strict", busy.name, labels=ALWAYS, spec=pod_spec())
+    admissions = []
+    with ThreadPoolExecutor() as pool:
+        upgrade = pool.submit(node.install, **UPGRADED)
+        while not wait([upgrade], timeout=0.1).done:
+            admissions.append(node.try_create(strict, dry_run=True))
+        upgrade.result()
 
+    assert admissions and [each.text for each in admissions if each.status != 201] == []
     after = {name_of(each) for each in node.servers("credserver") + node.servers("webhook")}
     assert len(after) == 3 and not before & after
     so_far = 50 * node.logs(busy.name, pod).count("fetched")
     log = busy.await_log(pod, f"fetched {so_far + 100}\n")
-    print(f"{so_far} fetches through the upgrade")
     assert "failure" not in log
     assert log.count("key ") == 2, "each credserver should have served it one credential"
     assert agent.alive and agent_status(node) == 200
