@@ -33,7 +33,13 @@ pub struct WebhookArgs {
     )]
     pub(crate) admin_listen: SocketAddr,
     /// How long to go on serving after SIGTERM, while the Service stops routing here
-    #[arg(long, env = "PODCRED_SHUTDOWN_DELAY", value_name = "DURATION", default_value = "5s", value_parser = at_least(0))]
+    #[arg(
+        long,
+        env = "PODCRED_SHUTDOWN_DELAY",
+        value_name = "DURATION",
+        default_value = "5s",
+        value_parser = at_least(0)
+    )]
     pub(crate) shutdown_delay: Duration,
     /// The namespace of the Secret, the Lease and the credserver's pods [default: the pod's own]
     #[arg(long, env = "PODCRED_NAMESPACE", value_name = "NAME")]
@@ -88,7 +94,13 @@ pub(crate) struct TlsArgs {
     )]
     pub webhook_configuration: Option<String>,
     /// How long each lasts; it is renewed after two thirds of that
-    #[arg(long, env = "PODCRED_TLS_LIFETIME", value_name = "DURATION", default_value = "8760h", value_parser = at_least(10))]
+    #[arg(
+        long,
+        env = "PODCRED_TLS_LIFETIME",
+        value_name = "DURATION",
+        default_value = "8760h",
+        value_parser = at_least(10)
+    )]
     pub tls_lifetime: Duration,
 }
 
@@ -110,13 +122,25 @@ pub(crate) struct ReconcileArgs {
     #[arg(long, env = "PODCRED_KEEP_TAINTS", value_parser = BoolishValueParser::new())]
     pub keep_taints: bool,
     /// The labels of the credserver's pods, whose readiness lifts that taint
-    #[arg(long, env = "PODCRED_CREDSERVER_SELECTOR", value_name = "SELECTOR", default_value = "app.kubernetes.io/component=credserver", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(
+        long,
+        env = "PODCRED_CREDSERVER_SELECTOR",
+        value_name = "SELECTOR",
+        default_value = "app.kubernetes.io/component=credserver",
+        value_parser = clap::builder::NonEmptyStringValueParser::new()
+    )]
     pub credserver_selector: String,
     /// Evict missed pods that have a controller, within their disruption budgets
     #[arg(long, env = "PODCRED_EVICT_MISSED", value_parser = BoolishValueParser::new())]
     pub evict_missed: bool,
     /// The least time between two evictions
-    #[arg(long, env = "PODCRED_EVICT_INTERVAL", value_name = "DURATION", default_value = "30s", value_parser = at_least(1))]
+    #[arg(
+        long,
+        env = "PODCRED_EVICT_INTERVAL",
+        value_name = "DURATION",
+        default_value = "30s",
+        value_parser = at_least(1)
+    )]
     pub evict_interval: Duration,
 }
 

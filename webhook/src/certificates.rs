@@ -225,7 +225,8 @@ impl Certificates {
         let entries = webhooks
             .iter()
             .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}}));
-        let patch = json!({"metadata": {"resourceVersion": version}, "webhooks": entries.collect::<Vec<_>>()});
+        let entries: Vec<_> = entries.collect();
+        let patch = json!({"metadata": {"resourceVersion": version}, "webhooks": entries});
         let (parameters, patch) = (PatchParams::default(), Patch::Strategic(patch));
         let written = self
             .configurations

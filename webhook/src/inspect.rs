@@ -151,7 +151,8 @@ pub(crate) fn doubt(container: &Container<'_>) -> Option<&'static str> {
     };
     if has("AWS_CONTAINER_AUTHORIZATION_TOKEN") {
         Some(
-            "sets AWS_CONTAINER_AUTHORIZATION_TOKEN, which some SDKs send in place of podcred's token; remove it",
+            "sets AWS_CONTAINER_AUTHORIZATION_TOKEN, \
+             which some SDKs send in place of podcred's token; remove it",
         )
     } else if has("AWS_PROFILE")
         || has("AWS_SHARED_CREDENTIALS_FILE")

@@ -163,9 +163,13 @@ fn exempt_from_proxy(
         match list.literal() {
             Some(items) if split_list(&items).any(|item| item == host || item == "*") => {}
             // `add`, since Kubernetes leaves an empty value out.
-            Some(items) => edit.patch.add(format_args!("{place}/env/{index}/value"), &Json::of(&extended(&items, host))),
+            Some(items) => edit.patch.add(
+                format_args!("{place}/env/{index}/value"),
+                &Json::of(&extended(&items, host)),
+            ),
             None => edit.warn(format_args!(
-                "container {name} takes {} from elsewhere; list {host} there, or a proxy may see its token",
+                "container {name} takes {} from elsewhere; \
+                 list {host} there, or a proxy may see its token",
                 &*list.name
             )),
         }
@@ -183,7 +187,8 @@ fn exempt_from_proxy(
     }
     if container.has_env_from() {
         edit.warn(format_args!(
-            "container {name} has a proxy, and envFrom may set NO_PROXY; list {host} there, or the proxy may see its token"
+            "container {name} has a proxy, and envFrom may set NO_PROXY; \
+             list {host} there, or the proxy may see its token"
         ));
         return None;
     }

@@ -189,11 +189,15 @@ impl Injector {
         let sidecar = &self.args.sidecar;
         match mode {
             Mode::WebIdentity => web_identity::check(grant).map(|()| grant),
-            Mode::Sidecar if sidecar.image.is_none() => {
-                Err("sidecar mode needs an image; start the webhook with --sidecar-image".to_owned())
-            }
-            Mode::Sidecar if grant.delivery.via == Via::Broker && sidecar.broker_urls.is_empty() => {
-                Err("a sidecar with via: broker needs the broker's URL; start the webhook with --broker-url".to_owned())
+            Mode::Sidecar if sidecar.image.is_none() => Err(
+                "sidecar mode needs an image; start the webhook with --sidecar-image".to_owned(),
+            ),
+            Mode::Sidecar
+                if grant.delivery.via == Via::Broker && sidecar.broker_urls.is_empty() =>
+            {
+                Err("a sidecar with via: broker needs the broker's URL; \
+                 start the webhook with --broker-url"
+                    .to_owned())
             }
             Mode::Sidecar | Mode::Node => Ok(grant),
         }

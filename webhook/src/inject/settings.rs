@@ -18,7 +18,12 @@ const MAX_SIDECAR_CA: usize = 100 << 10;
 #[command(about = None, long_about = None)]
 pub struct InjectArgs {
     /// Where pods find their node's credserver
-    #[arg(long, env = "PODCRED_CREDENTIALS_URI", value_name = "URL", default_value = names::DEFAULT_CREDENTIALS_URI)]
+    #[arg(
+        long,
+        env = "PODCRED_CREDENTIALS_URI",
+        value_name = "URL",
+        default_value = names::DEFAULT_CREDENTIALS_URI
+    )]
     pub credentials_uri: CredentialsUri,
     /// AWS_REGION for pods whose association names none
     #[arg(long, env = "PODCRED_DEFAULT_REGION", value_name = "REGION")]
@@ -67,7 +72,13 @@ pub struct SidecarArgs {
     )]
     pub binary: String,
     /// When that image is pulled
-    #[arg(long = "sidecar-image-pull-policy", env = "PODCRED_SIDECAR_IMAGE_PULL_POLICY", value_name = "POLICY", default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
+    #[arg(
+        long = "sidecar-image-pull-policy",
+        env = "PODCRED_SIDECAR_IMAGE_PULL_POLICY",
+        value_name = "POLICY",
+        default_value = "IfNotPresent",
+        value_parser = ["Always", "IfNotPresent", "Never"]
+    )]
     pub pull_policy: String,
     /// A Secret, in each pod's own namespace, to pull that image with; repeats
     #[arg(
@@ -78,19 +89,49 @@ pub struct SidecarArgs {
     )]
     pub pull_secrets: Vec<String>,
     /// The CPU that a sidecar requests
-    #[arg(long = "sidecar-cpu-request", env = "PODCRED_SIDECAR_CPU_REQUEST", value_name = "QUANTITY", default_value = "10m", value_parser = quantity)]
+    #[arg(
+        long = "sidecar-cpu-request",
+        env = "PODCRED_SIDECAR_CPU_REQUEST",
+        value_name = "QUANTITY",
+        default_value = "10m",
+        value_parser = quantity
+    )]
     pub cpu_request: String,
     /// The CPU that a sidecar may use
-    #[arg(long = "sidecar-cpu-limit", env = "PODCRED_SIDECAR_CPU_LIMIT", value_name = "QUANTITY", default_value = "200m", value_parser = quantity)]
+    #[arg(
+        long = "sidecar-cpu-limit",
+        env = "PODCRED_SIDECAR_CPU_LIMIT",
+        value_name = "QUANTITY",
+        default_value = "200m",
+        value_parser = quantity
+    )]
     pub cpu_limit: String,
     /// The memory that a sidecar requests
-    #[arg(long = "sidecar-memory-request", env = "PODCRED_SIDECAR_MEMORY_REQUEST", value_name = "QUANTITY", default_value = "16Mi", value_parser = quantity)]
+    #[arg(
+        long = "sidecar-memory-request",
+        env = "PODCRED_SIDECAR_MEMORY_REQUEST",
+        value_name = "QUANTITY",
+        default_value = "16Mi",
+        value_parser = quantity
+    )]
     pub memory_request: String,
     /// The memory that a sidecar may use
-    #[arg(long = "sidecar-memory-limit", env = "PODCRED_SIDECAR_MEMORY_LIMIT", value_name = "QUANTITY", default_value = "64Mi", value_parser = quantity)]
+    #[arg(
+        long = "sidecar-memory-limit",
+        env = "PODCRED_SIDECAR_MEMORY_LIMIT",
+        value_name = "QUANTITY",
+        default_value = "64Mi",
+        value_parser = quantity
+    )]
     pub memory_limit: String,
     /// A variable for sidecars, such as HTTPS_PROXY; the pod's own proxy settings win; repeats
-    #[arg(long = "sidecar-env", env = "PODCRED_SIDECAR_ENV", value_name = "NAME=VALUE", value_delimiter = '\n', value_parser = assignment)]
+    #[arg(
+        long = "sidecar-env",
+        env = "PODCRED_SIDECAR_ENV",
+        value_name = "NAME=VALUE",
+        value_delimiter = '\n',
+        value_parser = assignment
+    )]
     pub env: Vec<(String, String)>,
     /// PEM certificates for sidecars to trust, such as the broker's CA [default: --extra-ca]
     #[arg(long = "sidecar-ca", env = "PODCRED_SIDECAR_CA", value_name = "FILE")]

@@ -279,7 +279,8 @@ fn resources(pod: &Pod<'_>, settings: &SidecarArgs) -> Value {
     if pod.containers().all(|(_, each)| is_guaranteed(each)) {
         return json!({"requests": limits, "limits": limits});
     }
-    json!({"requests": {"cpu": settings.cpu_request, "memory": settings.memory_request}, "limits": limits})
+    let requests = json!({"cpu": settings.cpu_request, "memory": settings.memory_request});
+    json!({"requests": requests, "limits": limits})
 }
 
 /// The install's variables, then the pod's proxy settings.
@@ -362,7 +363,10 @@ fn possible_proxy(container: &Container<'_>) -> Vec<Value> {
     });
     let references = objects.take(MAX_REFERENCES).flat_map(|(kind, object)| {
         let keys = PROXY_VARIABLES[..4].iter();
-        keys.map(move |key| json!({"name": key, "valueFrom": {kind: {"name": object, "key": key, "optional": true}}}))
+        keys.map(move |key| {
+            let reference = json!({"name": object, "key": key, "optional": true});
+            json!({"name": key, "valueFrom": {kind: reference}})
+        })
     });
     references.collect()
 }

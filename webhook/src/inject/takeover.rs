@@ -38,7 +38,8 @@ pub(super) fn clear(pod: &mut Pod<'_>, ruling: &Ruling, mode: Mode, edit: &mut E
     };
     if let Some((_, container)) = pod.containers().find(|(_, each)| has_its_own(each)) {
         edit.warn(format_args!(
-            "the pod is not taken over from AWS's webhook, since container {} sets its own {ROLE_ARN} or {WEB_IDENTITY_TOKEN_FILE}",
+            "the pod is not taken over from AWS's webhook, \
+             since container {} sets its own {ROLE_ARN} or {WEB_IDENTITY_TOKEN_FILE}",
             &*container.name
         ));
         return false;

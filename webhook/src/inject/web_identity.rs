@@ -98,7 +98,10 @@ fn session_name(
         .as_deref()
         .filter(|node| !node.is_empty());
     if node.is_none() && template.template().uses(Variable::Node) {
-        edit.warn("in web-identity mode the session name is fixed before scheduling, so {node} becomes \"unknown\"");
+        edit.warn(
+            "in web-identity mode the session name is fixed before scheduling, \
+             so {node} becomes \"unknown\"",
+        );
     }
     let variables = |pod_name| Variables {
         cluster: injector

@@ -53,7 +53,8 @@ impl Survey {
             world.cluster_associations.as_ref()?,
         );
         let mut pods: Vec<_> = world.pods.as_mut()?.iter_mut().collect();
-        // By account, so that each is resolved once. By name, so that a status names the same pod each time.
+        // By account, so that each is resolved once. By name, so that a status names the same
+        // pod each time.
         pods.sort_unstable_by(|(a, first), (b, second)| {
             (a.namespace(), &first.account, a).cmp(&(b.namespace(), &second.account, b))
         });
@@ -75,7 +76,7 @@ impl Survey {
             for (key, pod) in group {
                 let standing = pod.wiring.standing(&ruling, &context.injector);
                 if context.args.evict_missed && standing != Standing::Unmanaged {
-                    // Recreating a pod whose association is refused would only take its credentials away.
+                    // With a refused association, a new pod would have no credentials either.
                     let is_curable = matches!(standing, Standing::Missed(_))
                         && !matches!(ruling.decision, Decision::Refused(_));
                     survey
