@@ -9,7 +9,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use podcred_model::{Code, Refusal};
-use podcred_net::read_body;
+use podcred_net::{BodyError, read_body};
 use podcred_sts::EXCHANGE_PATH;
 use serde_json::json;
 
@@ -55,12 +55,13 @@ async fn exchange(
     let body = match read_body(body, MAX_BODY_BYTES, BODY_TIMEOUT).await {
         Ok(body) => body,
         Err(error) => {
-            exchanger.count_unverified(Code::MissingToken, client);
-            return failure(
-                error.status(),
-                Code::MissingToken.as_str(),
-                &error.to_string(),
-            );
+            // A credserver drops its credentials on a verdict, and a bad connection is none.
+            let code = match error {
+                BodyError::TooLarge { .. } => Code::InvalidToken,
+                BodyError::TooSlow { .. } | BodyError::Broken => Code::Unavailable,
+            };
+            exchanger.count_unverified(code, client);
+            return failure(error.status(), code.as_str(), &error.to_string());
         }
     };
     match exchanger.exchange(domain, &body, client).await {

@@ -49,7 +49,8 @@ fn value(text: &str) {
         assert_ne!(one, other, "two service accounts share a role");
     }
     if let Some(template) = round_trip::<SessionTemplate>(text) {
-        template.render(&API).expect("a pod has a session name");
+        let pod = workload("payments", "api");
+        template.render(&pod).expect("a pod has a session name");
     }
 }
 

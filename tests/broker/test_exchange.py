@@ -1,9 +1,10 @@
 """`POST /v1/exchange`: who is refused, and what a rule puts in a session."""
 
 import hashlib
+import socket
 import time
 
-from broker.fleet import ISSUER, ROLE, rule
+from broker.fleet import ISSUER, ROLE, Broker, rule
 from support import jwt, net
 from support.cluster import manifest
 from support.sandbox import ACCOUNT
@@ -215,3 +216,11 @@ def test_it_serves_the_issuers_documents_and_nothing_else(start_broker):
     announced = {"Content-Length": str(1 << 20)}
     url = f"{broker.url}/v1/exchange"
     assert net.request("POST", url, headers=announced, ca=broker.ca).status == 413
+
+
+def test_a_body_that_is_cut_short_is_no_verdict(content, sandbox, tmp_path, keep):
+    host, port = keep(Broker(content, sandbox.url, tmp_path)).address.split(":")
+    with socket.create_connection((host, int(port)), timeout=30) as connection:
+        connection.sendall(b"POST /v1/exchange HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{")
+        connection.shutdown(socket.SHUT_WR)
+        assert b'"code":"Unavailable"' in connection.makefile("rb").read()

@@ -79,7 +79,14 @@ impl RuleEntry {
         }
         let tags = Tags::new(own, transitive)?;
 
-        let source_identity = given(&self.source_identity).map(str::parse).transpose();
+        let source_identity = given(&self.source_identity);
+        if source_identity.is_some_and(|text| text.contains("}-{") || text.contains("}{")) {
+            warnings.push(
+                "sourceIdentity is the same for a-b/c as for a/b-c; put _ between its variables"
+                    .into(),
+            );
+        }
+        let source_identity = source_identity.map(str::parse).transpose();
         Ok(Terms {
             max_duration: self.max_duration.unwrap_or(Lifetime::MAX),
             policy,

@@ -211,6 +211,10 @@ fn a_mistake_names_its_place_and_cause() {
 fn warns_of_what_is_unlikely_to_be_meant() {
     for (text, warning) in [
         (
+            with_rule_field("sourceIdentity: '{namespace}-{serviceAccount}'"),
+            "rules[0]: sourceIdentity is the same",
+        ),
+        (
             with_rule_field("tags: {team: payments}"),
             "rules[0]: tags and transitiveTags are not sent",
         ),
