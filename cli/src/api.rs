@@ -2,6 +2,8 @@
 //!
 //! A typed client would compile its machinery once for each kind, and hide the headers.
 
+mod fields;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub(crate) use self::fields::{containers, flag, has_condition, items, text, variable};
 use crate::input::KubeArgs;
 
 /// Long enough for a dry run to wait out two webhooks that hang.
@@ -25,6 +28,9 @@ const PAGE: usize = 500;
 /// A query for the pods that may still run.
 pub(crate) const UNFINISHED: &str =
     "fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
+
+/// Is given the JSON of one object.
+type Visit<'a> = dyn FnMut(&str) -> serde_json::Result<()> + 'a;
 
 pub(crate) struct Api(kube::Client);
 
@@ -76,7 +82,7 @@ impl Api {
         &self,
         action: &str,
         path: &str,
-        visit: &mut dyn FnMut(&str) -> serde_json::Result<()>,
+        visit: &mut Visit<'_>,
     ) -> Result<(), Failure> {
         #[derive(Deserialize)]
         struct Page<'a> {
@@ -118,36 +124,22 @@ impl Api {
 
     /// Adds every service account, namespace and association to the index.
     pub(crate) async fn fill(&self, index: &mut Index) -> Result<(), Failure> {
-        let Index {
-            accounts,
-            namespaces,
-            associations,
-            cluster_associations,
-            ..
-        } = index;
-        let accounts = &mut metadata_into(accounts);
-        self.each("list serviceaccounts", "/api/v1/serviceaccounts", accounts)
-            .await?;
+        let path = "/api/v1/serviceaccounts";
+        self.each(
+            "list serviceaccounts",
+            path,
+            &mut metadata_into(&mut index.accounts),
+        )
+        .await?;
+        let path = "/api/v1/namespaces";
         self.each(
             "list namespaces",
-            "/api/v1/namespaces",
-            &mut metadata_into(namespaces),
+            path,
+            &mut metadata_into(&mut index.namespaces),
         )
         .await?;
-        let path = "/apis/podcred.dev/v1alpha1/iamroleassociations";
-        self.each(
-            "list iamroleassociations",
-            path,
-            &mut specs_into(associations),
-        )
-        .await?;
-        let path = "/apis/podcred.dev/v1alpha1/clusteriamroleassociations";
-        self.each(
-            "list clusteriamroleassociations",
-            path,
-            &mut specs_into(cluster_associations),
-        )
-        .await
+        self.fill_associations(index, "list iamroleassociations", "")
+            .await
     }
 
     /// Adds what decides for one service account, which takes fewer permissions.
@@ -157,46 +149,45 @@ impl Api {
         namespace: &str,
         name: &str,
     ) -> Result<(), Failure> {
-        let Index {
-            accounts,
-            namespaces,
-            associations,
-            cluster_associations,
-            ..
-        } = index;
-        let add = async |action: String,
-                         path: String,
-                         visit: &mut dyn FnMut(&str) -> serde_json::Result<()>| {
-            let object = self.get(&action, &path).await?;
+        let add = async |action: &str, path: &str, visit: &mut Visit<'_>| {
+            let object = self.get(action, path).await?;
             object
                 .map_or(Ok(()), |object| visit(&object.to_string()))
-                .map_err(|error| unreadable(&action, &error))
+                .map_err(|error| unreadable(action, &error))
         };
-        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}");
-        add(
+        let scope = format!("/namespaces/{namespace}");
+        let (action, path) = (
             format!("get serviceaccounts in {namespace}"),
-            path,
-            &mut metadata_into(accounts),
-        )
-        .await?;
-        let path = format!("/api/v1/namespaces/{namespace}");
+            format!("/api/v1{scope}/serviceaccounts/{name}"),
+        );
+        add(&action, &path, &mut metadata_into(&mut index.accounts)).await?;
         add(
-            "get namespaces".to_owned(),
-            path,
-            &mut metadata_into(namespaces),
+            "get namespaces",
+            &format!("/api/v1{scope}"),
+            &mut metadata_into(&mut index.namespaces),
         )
         .await?;
-        let path = format!("/apis/podcred.dev/v1alpha1/namespaces/{namespace}/iamroleassociations");
-        let action = format!("list iamroleassociations in {namespace}");
-        self.each(&action, &path, &mut specs_into(associations))
-            .await?;
-        let path = "/apis/podcred.dev/v1alpha1/clusteriamroleassociations";
-        self.each(
-            "list clusteriamroleassociations",
-            path,
-            &mut specs_into(cluster_associations),
+        self.fill_associations(
+            index,
+            &format!("list iamroleassociations in {namespace}"),
+            &scope,
         )
         .await
+    }
+
+    async fn fill_associations(
+        &self,
+        index: &mut Index,
+        action: &str,
+        scope: &str,
+    ) -> Result<(), Failure> {
+        let path = format!("/apis/podcred.dev/v1alpha1{scope}/iamroleassociations");
+        self.each(action, &path, &mut specs_into(&mut index.associations))
+            .await?;
+        let path = "/apis/podcred.dev/v1alpha1/clusteriamroleassociations";
+        let visit = &mut specs_into(&mut index.cluster_associations);
+        self.each("list clusteriamroleassociations", path, visit)
+            .await
     }
 
     /// The `iss` of the cluster's tokens.
@@ -312,86 +303,4 @@ fn unreadable(action: &str, error: &dyn std::error::Error) -> Failure {
         action,
         format!("the answer cannot be read: {error}"),
     ))
-}
-
-/// A string, or `""` for a field that is absent.
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// A list's items, or none for a field that is absent.
-pub(crate) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Whether a pod or a node has the condition `Ready`, or a definition `Established`.
-pub(crate) fn has_condition(object: &Value, kind: &str) -> bool {
-    let conditions = items(&object["status"]["conditions"]);
-    conditions
-        .iter()
-        .any(|condition| condition["type"] == kind && condition["status"] == "True")
-}
-
-/// A pod's init containers, then its containers, then its ephemeral ones.
-pub(crate) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    ["initContainers", "containers", "ephemeralContainers"]
-        .into_iter()
-        .flat_map(|list| items(&pod["spec"][list]))
-}
-
-/// The value of `--NAME` or of `PODCRED_NAME` in the spec of one of podcred's containers.
-pub(crate) fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
-    let long = format!("--{name}");
-    let words = items(&container["command"])
-        .iter()
-        .chain(items(&container["args"]));
-    let mut words = words.map(text).peekable();
-    while let Some(word) = words.next() {
-        match word.split_once('=') {
-            Some((found, value)) if found == long => return Some(value),
-            None if word == long => {
-                return words
-                    .next_if(|next| !next.starts_with('-'))
-                    .or(Some("true"));
-            }
-            _ => {}
-        }
-    }
-    variable(
-        container,
-        &format!("PODCRED_{}", name.to_uppercase().replace('-', "_")),
-    )
-}
-
-/// A variable's value, if the container's spec holds it.
-pub(crate) fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
-    items(&container["env"])
-        .iter()
-        .rfind(|entry| entry["name"] == name)?["value"]
-        .as_str()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reads_a_flag_however_it_was_written() {
-        let container = serde_json::json!({
-            "args": ["webhook", "--irsa-annotations", "--audience", "a", "--cluster-name=b=c"],
-            "env": [{"name": "PODCRED_DEFAULT_VIA", "value": "broker"}, {"name": "PODCRED_AUDIENCE", "value": "x"}],
-        });
-        let values = [
-            "irsa-annotations",
-            "audience",
-            "cluster-name",
-            "default-via",
-            "cluster",
-        ]
-        .map(|name| flag(&container, name));
-        assert_eq!(
-            values,
-            [Some("true"), Some("a"), Some("b=c"), Some("broker"), None]
-        );
-    }
 }

@@ -103,6 +103,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<Outcome> {
             .as_ref()
             .is_none_or(|only| key.namespace() == only)
     });
+    if bindings.is_empty() {
+        output::warn("found no service account with such a role; check -n and -f");
+    }
     let plan = Plan::new(bindings, &install, &common.trusted)?;
     drop(progress);
     print::plan(&plan, common.output, &common.kube)?;
@@ -117,6 +120,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<Outcome> {
 async fn read_cluster(common: &mut Common) -> anyhow::Result<(Api, Install)> {
     let api = Api::connect(&common.kube).await?;
     let mut install = Install::discover(&api, &common.install).await?;
+    if let Some(failure) = &install.gap {
+        output::warn(&format!(
+            "podcred's settings are taken from the flags alone: {failure}"
+        ));
+    }
     api.fill(&mut install.index).await?;
     if common.trusted.is_empty() {
         match api.issuer().await {

@@ -45,6 +45,7 @@ def test_the_webhook_is_down(install):
     with registration(install, url=f"https://{net.free_address()}/mutate"):
         [finding] = diagnose(install, "webhook-unreachable")
         assert "connection refused" in finding["message"]
+        assert finding["commands"][0].endswith("describe deployment podcred-webhook")
 
 
 def test_the_webhook_is_down_and_ignored(install):
@@ -119,6 +120,15 @@ def test_the_issuers_documents_are_wrong(install, monkeypatch, document, change,
     path = next(path for path in documents if path.endswith(document))
     monkeypatch.setitem(documents, path, change(documents[path]))
     diagnose(install, cause)
+
+
+def test_an_issuer_out_of_reach_is_a_warning_until_a_pod_is_served(install, workload, monkeypatch):
+    monkeypatch.setattr(install.proxy, "routes", {})
+    for namespace in {event["metadata"]["namespace"] for event in install.cluster.items("Event")}:
+        install.cluster.request("DELETE", install.cluster.path("Event", "", namespace))
+    diagnose(install, "issuer-unreachable")
+    install.credserver.credential(workload().token)
+    diagnose(install)
 
 
 def test_an_association_has_another_name_than_its_account(install, namespace):

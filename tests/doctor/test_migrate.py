@@ -161,6 +161,14 @@ def test_manifests_with_another_audience_need_a_statement():
     }
 
 
+def test_an_account_is_not_moved_off_the_broker():
+    metadata = {"name": "api", "annotations": {IRSA_ROLE: ROLE, "podcred.dev/via": "broker"}}
+    account = json.dumps({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+    done = podcred("migrate", "irsa", "-f", "-", "--irsa-annotations", stdin=account, expect=1)
+    assert "already serves it through the broker" in done.stderr
+    assert "kind:" not in done.stdout
+
+
 def test_for_the_broker_tags_and_policies_go_in_rules_that_it_accepts(tmp_path: Path):
     loop = described("a", "tagged", ROLE)
     loop += described(

@@ -8,10 +8,11 @@ use podcred_net::Outbound;
 use podcred_trust::Issuer;
 use serde_json::Value;
 
-use super::report::{Finding, count};
+use super::report::{Finding, Status, count};
 use crate::api::{items, text};
 use crate::shell::quote;
 
+pub(super) const UNREACHABLE: &str = "issuer-unreachable";
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PUBLISH: &str = "Publish the documents again: `podcred issuer add` for a cluster, `podcred issuer publish` for a broker.";
 
@@ -65,7 +66,7 @@ async fn fetch(outbound: &Outbound, url: &str) -> Result<Value, Finding> {
         .map_err(|error| {
             // That may be this machine's fault alone, so it is no more than a warning.
             Finding::warning(
-                "issuer-unreachable",
+                UNREACHABLE,
                 format!("the issuer cannot be reached from here: {error}"),
             )
             .remedy("STS fetches it from the internet. Try it from there:")
@@ -117,9 +118,9 @@ fn keys(issuer: &Issuer, published: &Value, signing: Option<&Value>) -> Finding 
     }
     // The API server also lists retired keys, and does not say which one signs.
     let status = if absent.len() == signing.len() {
-        super::report::Status::Problem
+        Status::Problem
     } else {
-        super::report::Status::Warning
+        Status::Warning
     };
     let message = format!(
         "{issuer} lacks {} of the cluster's, and STS refuses the tokens that one signs",

@@ -150,7 +150,7 @@ fn wrap(prose: &str) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in plain(prose).split(' ').filter(|word| !word.is_empty()) {
         match lines.last_mut() {
-            Some(line) if MARGIN + line.len() + word.len() < WIDTH => {
+            Some(line) if MARGIN + line.chars().count() + word.len() < WIDTH => {
                 *line = format!("{line} {word}")
             }
             _ => lines.push(word.to_owned()),

@@ -156,9 +156,14 @@ pub(super) fn dry_run(outcome: &Result<Value, Failure>, probed: &str, namespace:
         "webhook-unreachable",
         format!("the API server cannot call the webhook: {cause}"),
     );
-    if ["deadline exceeded", "timeout", "Address is not allowed"]
-        .iter()
-        .any(|sign| cause.contains(sign))
+    if [
+        "deadline exceeded",
+        "i/o timeout",
+        "Client.Timeout",
+        "Address is not allowed",
+    ]
+    .iter()
+    .any(|sign| cause.contains(sign))
     {
         return finding
             .remedy("Open its port to the control plane in the firewall. On an overlay network, put it on the host's:")
@@ -262,6 +267,22 @@ mod tests {
         assert_eq!(
             [cause(700), cause(850), cause(900)],
             ["", "certificate-expiring", "certificate-expired"]
+        );
+    }
+
+    #[test]
+    fn a_definition_counts_once_it_is_established() {
+        let wanted = serde_json::to_value(&podcred_cluster::crds()[0]).unwrap();
+        let mut served = wanted.clone();
+        served["status"] = json!({"conditions": [{"type": "Established", "status": "True"}]});
+        let cause = |found| definitions(&[(wanted.clone(), found)])[0].cause;
+        assert_eq!(
+            [
+                cause(None),
+                cause(Some(wanted.clone())),
+                cause(Some(served))
+            ],
+            ["crd-missing", "crd-missing", ""]
         );
     }
 

@@ -7,8 +7,9 @@ use podcred_model::{Mode, Via};
 use serde_json::Value;
 
 use super::census::{self, Census};
+use super::events::Histories;
 use super::nodes::{self, Demand, Node};
-use super::report::{Finding, Report};
+use super::report::{Finding, Report, Status};
 use super::{Visit, events, issuer, webhook};
 use crate::api::{Failure, UNFINISHED, text};
 
@@ -43,11 +44,29 @@ pub(super) async fn examine(mut visit: Visit<'_>) -> anyhow::Result<Report> {
             visit.install.resolver.default_via == Via::Direct
         }
     };
+    visit.progress.set_message("reading events");
+    let path = format!("/api/v1/events?{}", events::FROM_CREDSERVERS);
+    let histories = events::read(&visit.api, "list events", &path).await;
+
     visit
         .progress
         .set_message("fetching the issuer's documents");
-    report.add("issuer", issuers(&visit, needs_own_issuer).await);
-    pods_and_nodes(&visit, &mut report, filled).await?;
+    let mut issuers = issuers(&visit, needs_own_issuer).await;
+    if histories
+        .iter()
+        .flat_map(Histories::values)
+        .any(|history| history.served.is_some())
+    {
+        // STS has just given credentials, so the fault may well be in this machine's network.
+        for finding in issuers
+            .iter_mut()
+            .filter(|finding| finding.cause == issuer::UNREACHABLE)
+        {
+            finding.status = Status::Unchecked;
+        }
+    }
+    report.add("issuer", issuers);
+    pods_and_nodes(&visit, &mut report, filled, histories).await?;
     Ok(report)
 }
 
@@ -185,6 +204,7 @@ async fn pods_and_nodes(
     visit: &Visit<'_>,
     report: &mut Report,
     filled: Result<(), Failure>,
+    histories: Result<Histories, Failure>,
 ) -> anyhow::Result<()> {
     let Visit {
         api,
@@ -193,14 +213,6 @@ async fn pods_and_nodes(
         progress,
         ..
     } = visit;
-    progress.set_message("reading events");
-    let histories = events::read(
-        api,
-        "list events",
-        &format!("/api/v1/events?{}", events::FROM_CREDSERVERS),
-    )
-    .await;
-
     let mut census = Census::new(install, histories.as_ref().ok(), *now)?;
     let mut count = |json: &str| {
         if census.seen % 100 == 0 {

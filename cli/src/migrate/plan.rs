@@ -186,6 +186,13 @@ impl Binding {
                 ));
             }
         }
+        let is_brokered = |decision: &Decision| {
+            decision
+                .delivery()
+                .is_some_and(|delivery| delivery.via == Via::Broker)
+        };
+        let was_brokered =
+            current.source() == Some(&Source::IrsaAnnotation) && is_brokered(&current);
         if facts
             .namespace
             .as_ref()
@@ -198,6 +205,9 @@ impl Binding {
             ..facts
         }) {
             Decision::Refused(refused) => Err(refused.reason),
+            new if was_brokered && !is_brokered(&new) => {
+                Err("podcred already serves it through the broker; add --broker-issuer URL --clusters GLOB".to_owned())
+            }
             _ => Ok((workload, role)),
         }
     }
