@@ -196,7 +196,8 @@ fn advice(step: &Step, issuer: &Issuer, wait: SignedDuration) -> (&'static str, 
         Step::Repair(name) => (
             "publish",
             format!(
-                "the active key {name} is not at {issuer}, so STS refuses every token: {publish}."
+                "the active key {name} was not found at {issuer}, and without it STS refuses every \
+                 token: {publish}."
             ),
         ),
         Step::Publish(name) => ("publish", format!("publish {name} at {issuer}: {publish}.")),

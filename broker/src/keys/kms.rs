@@ -119,8 +119,13 @@ pub(super) async fn create(
             crate::aws::reason(&error)
         ),
     })?;
-    // By its id, since a new alias takes a while to be seen.
-    KmsKey::load(client, &id).await
+    // KMS is eventually consistent. The caller's deadline ends the wait.
+    loop {
+        match KmsKey::load(client.clone(), &id).await {
+            Err(Cause::Missing) => tokio::time::sleep(Duration::from_secs(1)).await,
+            loaded => return loaded,
+        }
+    }
 }
 
 fn public_key(der: &[u8]) -> Option<PublicKey> {
