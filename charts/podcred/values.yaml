@@ -124,6 +124,9 @@ webhook:
   hostNetwork: false
   # The API server must be able to reach this port on the pods.
   port: 8443
+  # The ranges that the API server calls from. If any is given, a NetworkPolicy closes that port
+  # to all others. A wrong range is as bad as a dead webhook, so run `helm test` afterwards.
+  allowedCIDRs: []
   # Serves /metrics and the probes.
   adminPort: 2792
   # How long the API server waits for an admission.

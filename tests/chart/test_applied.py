@@ -9,7 +9,7 @@ from chart.render import NAMESPACE, template
 from support.cluster import manifest
 from support.wait import eventually
 
-VALUES = {"hostPortPolicy": {"enabled": True}}
+VALUES = {"hostPortPolicy": {"enabled": True}, "webhook": {"allowedCIDRs": ["10.0.0.0/28"]}}
 CONFIGURATION = ("MutatingWebhookConfiguration", "podcred", None)
 SECRET = ("Secret", "podcred-webhook-tls", NAMESPACE)
 

@@ -133,6 +133,16 @@ def test_cert_manager_takes_over_the_certificate_and_its_rights(everything):
     assert "secrets" not in rights and "mutatingwebhookconfigurations" not in rights
 
 
+def test_allowed_ranges_close_the_admission_port_but_not_the_metrics(default):
+    assert "NetworkPolicy/podcred-webhook" not in default
+    policy = render(webhook={"allowedCIDRs": ["10.0.0.0/28"]})["NetworkPolicy/podcred-webhook"]
+    assert (
+        policy["spec"]["podSelector"] == default["Deployment/podcred-webhook"]["spec"]["selector"]
+    )
+    sources = {rule["ports"][0]["port"]: rule.get("from") for rule in policy["spec"]["ingress"]}
+    assert sources == {8443: [{"ipBlock": {"cidr": "10.0.0.0/28"}}], 2792: None}
+
+
 def test_a_digest_wins_and_a_new_ca_restarts_the_servers():
     digest = "sha256:" + "0" * 64
     image = {"repository": "r.test:5000/podcred", "tag": "1", "digest": digest}
@@ -171,6 +181,7 @@ def test_a_digest_wins_and_a_new_ca_restarts_the_servers():
         ({"extraCA": {"pem": PEM + "-----BEGIN PRIVATE KEY-----"}}, "certificates only"),
         ({"extraCA": {"pem": PEM, "configMap": "roots"}}, "in one of them"),
         ({"webhook": {"certManager": {"issuerRef": {"name": "ca"}}}}, "enabled=true"),
+        ({"webhook": {"hostNetwork": True, "allowedCIDRs": ["10.0.0.0/28"]}}, "firewall"),
         ({"webhook": {"hostNetwork": True, "adminPort": 2791}}, "its own number"),
     ],
 )

@@ -82,6 +82,9 @@
 {{- if and .webhook.certManager.issuerRef (not .webhook.certManager.enabled) }}
 {{- fail "webhook.certManager.issuerRef is set, but would be ignored. Set webhook.certManager.enabled=true" }}
 {{- end }}
+{{- if and .webhook.allowedCIDRs .webhook.hostNetwork }}
+{{- fail "webhook.allowedCIDRs would do nothing, because network policies do not cover webhook.hostNetwork. Remove it, and use the nodes' firewall" }}
+{{- end }}
 
 {{- $pod := list (int .webhook.port) (int .webhook.adminPort) }}
 {{- $node := list (int .credserver.port) (int .credserver.adminPort) }}
