@@ -10,8 +10,7 @@ use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use podcred_cluster::{
-    ApiError, AssociationsFile, ClusterIamRoleAssociation, Facts, Index, Key, Manifests,
-    ResolverArgs,
+    ApiError, AssociationsFile, Facts, Index, Key, LeanClusterAssociation, Manifests, ResolverArgs,
 };
 use podcred_model::{ClusterName, Decision, Resolver};
 use serde::de::DeserializeOwned;
@@ -106,11 +105,11 @@ impl SourceArgs {
                 let client = self.kube.connect().await?;
                 let facts = Facts::read(&client, namespace, name).await?;
                 let mut index = Index::default();
-                let api = Api::<ClusterIamRoleAssociation>::all(client);
+                let api = Api::<LeanClusterAssociation>::all(client);
                 list(&api, ListParams::default(), |object| {
                     index
                         .cluster_associations
-                        .insert(Key::of(&object.metadata), object.spec.0);
+                        .insert(Key::of(&object.metadata), object.spec);
                 })
                 .await?;
                 (facts, index)

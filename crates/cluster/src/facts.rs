@@ -5,12 +5,11 @@ use std::fmt::{Debug, Display};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1 as core;
-use kube::core::PartialObjectMeta;
 use kube::{Api, Client, Resource};
 use podcred_model::AssociationSpec;
 use serde::de::DeserializeOwned;
 
-use crate::{Account, IamRoleAssociation, Namespace};
+use crate::{Account, LeanAssociation, Metadata, Namespace};
 
 /// What the API server says of one service account. `None` means that it is not there.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,10 +28,9 @@ impl Facts {
 
     /// Three GETs, at once.
     pub async fn read(client: &Client, namespace: &str, name: &str) -> Result<Self, ApiError> {
-        let accounts =
-            Api::<PartialObjectMeta<core::ServiceAccount>>::namespaced(client.clone(), namespace);
-        let associations = Api::<IamRoleAssociation>::namespaced(client.clone(), namespace);
-        let namespaces = Api::<PartialObjectMeta<core::Namespace>>::all(client.clone());
+        let accounts = Api::<Metadata<core::ServiceAccount>>::namespaced(client.clone(), namespace);
+        let associations = Api::<LeanAssociation>::namespaced(client.clone(), namespace);
+        let namespaces = Api::<Metadata<core::Namespace>>::all(client.clone());
         let (account, association, namespace) = tokio::try_join!(
             Self::read_one(&accounts, name),
             Self::read_one(&associations, name),
@@ -40,7 +38,7 @@ impl Facts {
         )?;
         Ok(Self {
             account: account.map(|account| account.metadata.into()),
-            association: association.map(|association| association.spec.0),
+            association: association.map(|association| association.spec),
             namespace: namespace.map(|namespace| namespace.metadata.into()),
         })
     }

@@ -9,6 +9,7 @@ mod events;
 mod facts;
 mod index;
 mod kinds;
+mod lean;
 mod manifests;
 mod table;
 mod watch;
@@ -22,6 +23,7 @@ pub use kinds::{
     AssociationStatus, ClusterIamRoleAssociation, ClusterIamRoleAssociationSpec,
     IamRoleAssociation, IamRoleAssociationSpec, crds,
 };
+pub use lean::{LeanAssociation, LeanClusterAssociation, Metadata, WithSpec, lean_metadata};
 pub use manifests::{Manifests, Object};
 pub use table::{Change, Key, Table};
 pub use watch::watch;

@@ -133,6 +133,7 @@ fn unavailable(error: ApiError) -> Denial {
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = core::Pod)]
 struct PlacedPod {
+    #[serde(deserialize_with = "podcred_cluster::lean_metadata")]
     metadata: ObjectMeta,
     #[serde(default)]
     spec: Spec,

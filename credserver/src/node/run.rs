@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, Client};
 use podcred_audit::{Component, Process};
 use podcred_cluster::{
-    ApiError, AssociationsFile, ClusterArgs, ClusterIamRoleAssociation, Events, SharedIndex, watch,
+    ApiError, AssociationsFile, ClusterArgs, Events, LeanClusterAssociation, Metadata, SharedIndex,
+    watch,
 };
 use podcred_net::{Guard, Lifecycle, Listeners, Outbound, Server};
 use tokio::time::Instant;
@@ -226,14 +226,14 @@ impl Node {
     }
 
     async fn watch_pods(self: Arc<Self>, client: Client, node_name: String, guard: Guard) {
-        let api = Api::<PartialObjectMeta<core::Pod>>::all(client);
+        let api = Api::<Metadata<core::Pod>>::all(client);
         let unfinished =
             format!("spec.nodeName={node_name},status.phase!=Succeeded,status.phase!=Failed");
         let config = watcher::Config::default()
             .fields(&unfinished)
             .page_size(PAGE_SIZE);
         let mut guard = Some(guard);
-        let uid = |pod: PartialObjectMeta<core::Pod>| pod.metadata.uid.unwrap_or_default().into();
+        let uid = |pod: Metadata<core::Pod>| pod.metadata.uid.unwrap_or_default().into();
         watch(api, config, uid, |report| {
             self.take_report(report, &mut guard, |change| {
                 self.known().pods.apply(change, Instant::now())
@@ -248,13 +248,13 @@ impl Node {
         index: SharedIndex,
         guard: Guard,
     ) {
-        let api = Api::<ClusterIamRoleAssociation>::all(client);
+        let api = Api::<LeanClusterAssociation>::all(client);
         let config = watcher::Config::default().page_size(PAGE_SIZE);
         let mut guard = Some(guard);
         watch(
             api,
             config,
-            |association| association.spec.0,
+            |association| association.spec,
             |report| {
                 self.take_report(report, &mut guard, |change| {
                     change.apply_to(&mut index.write().cluster_associations);
