@@ -32,7 +32,7 @@ use crate::pod::{Denial, Pod, Verdict};
 
 /// How often a server calls [`Cache::review`].
 pub(crate) const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
-/// Refreshes start only while fewer calls than this are under way, so that STS meets no
+/// Refreshes start only while fewer than this are under way, so that STS meets no
 /// stampede when it comes back. A pod that waits is never held up by it.
 const BACKGROUND_CALLS: usize = 8;
 /// With credentials that still work in hand, a caller waits less than an SDK's one second.
@@ -159,7 +159,10 @@ impl Cache {
             None => true,
         });
 
-        let under_way = slots.values().filter(|slot| slot.is_calling()).count();
+        let under_way = slots
+            .values()
+            .filter(|slot| slot.is_refreshing(now))
+            .count();
         let mut due: Vec<_> = slots
             .values_mut()
             .filter(|slot| slot.is_refresh_due(now))

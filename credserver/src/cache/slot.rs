@@ -240,7 +240,12 @@ impl Slot {
         now.wall < self.pod.token_expires_at
     }
 
-    pub(super) fn is_calling(&self) -> bool {
+    /// A first call is not one, so pods that wait on a hung STS hold up nobody's refresh.
+    pub(super) fn is_refreshing(&self, now: Now) -> bool {
+        self.is_calling() && self.life_left(now).is_some()
+    }
+
+    fn is_calling(&self) -> bool {
         self.call.is_some()
     }
 

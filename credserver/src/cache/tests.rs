@@ -242,6 +242,21 @@ async fn refreshes_unasked_at_half_of_the_life() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn first_calls_that_hang_hold_up_no_refresh() {
+    let (fixture, pod, grant) = served().await;
+    *fixture.sts.latency.lock().unwrap() = minutes(600);
+    for number in 0..20 {
+        fixture
+            .cache
+            .warm(&Arc::new(example(&number.to_string())), b"token", &grant);
+    }
+    fixture.pass(minutes(1)).await;
+    *fixture.sts.latency.lock().unwrap() = Duration::ZERO;
+    fixture.pass(minutes(30)).await;
+    assert_eq!(fixture.key(&pod, &grant).await.as_deref(), Ok("KEY22"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn refreshes_once_before_the_token_expires_and_then_waits_for_a_new_one() {
     let (fixture, grant) = (Fixture::new(), grant("api"));
     fixture
