@@ -148,7 +148,10 @@ impl Keys {
     pub(super) fn still_vouch(&self, voucher: &Voucher) -> bool {
         match voucher {
             Voucher::Key(id) => self.holder_of(id).is_some(),
-            Voucher::Review => true,
+            Voucher::Review => self
+                .fallbacks
+                .as_ref()
+                .is_some_and(|it| lock(&it.reviewed_key).is_some()),
         }
     }
 
@@ -183,6 +186,10 @@ impl Keys {
     pub(super) fn tidy(&self) {
         if let Some(fallbacks) = &self.fallbacks {
             fallbacks.budget.tidy();
+            // The key was only new. The fall-back ends, and reviewed tokens are verified again.
+            let is_listed =
+                |id: &mut Box<str>| self.own.current().is_some_and(|own| own.contains(id));
+            lock(&fallbacks.reviewed_key).take_if(is_listed);
         }
     }
 
