@@ -68,7 +68,7 @@ pub fn parse(file: &str, text: &str) -> Result<Vec<Document>, Mistake> {
     let mut options = options();
     options.legacy_octal_numbers = true;
     let values: Vec<Spanned<Value>> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| syntax_mistake(file, &error))?;
+        .map_err(|error| syntax_mistake(file, text, &error))?;
     let documents = values
         .into_iter()
         .zip(1..)
@@ -94,7 +94,7 @@ pub fn parse_one<T: DeserializeOwned>(file: &str, text: &str) -> Result<T, Mista
     options.strict_booleans = true;
     options.leading_zero_numbers_as_strings = true;
     let values: Vec<T> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| syntax_mistake(file, &error))?;
+        .map_err(|error| syntax_mistake(file, text, &error))?;
     match <[T; 1]>::try_from(values) {
         Ok([value]) => Ok(value),
         Err(values) if values.is_empty() => Err(Mistake::new(file, "is empty")),
@@ -125,11 +125,19 @@ fn options() -> Options {
     }
 }
 
-fn syntax_mistake(file: &str, error: &serde_saphyr::Error) -> Mistake {
-    Mistake::new(
-        file,
-        error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-    )
+fn syntax_mistake(file: &str, text: &str, error: &serde_saphyr::Error) -> Mistake {
+    let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    // Text that was copied from a web page has them, and no editor shows them.
+    match text.lines().position(|line| line.contains('\u{a0}')) {
+        Some(index) => Mistake::new(
+            file,
+            format!(
+                "{problem}; line {} has a no-break space, where YAML needs a plain one",
+                index + 1
+            ),
+        ),
+        None => Mistake::new(file, problem),
+    }
 }
 
 #[cfg(test)]
@@ -193,6 +201,14 @@ mod tests {
             mistake.contains("line 2") && !mistake.contains("hunter2"),
             "{mistake}"
         );
+    }
+
+    #[test]
+    fn a_no_break_space_is_named() {
+        let mistake = parse("f.yaml", "a:\u{a0}1\nb: 2\n")
+            .unwrap_err()
+            .to_string();
+        assert!(mistake.contains("line 1 has a no-break space"), "{mistake}");
     }
 
     #[test]

@@ -105,17 +105,32 @@ impl Template {
                 "names a role, which knows only {cluster}, {namespace} and {serviceAccount}",
             ));
         }
+        template.check_pairs(|between, left, right| separates(between, &[left, right]))?;
+        Ok(template)
+    }
+
+    /// Fails unless the text can be split again from its left, as
+    /// `{cluster}.{namespace}.{serviceAccount}` can. Looser than a role's rule, which the CRD
+    /// must state too.
+    pub fn check_unambiguous(&self) -> Result<(), Invalid> {
+        self.check_pairs(|between, left, _| separates(between, &[left]))
+    }
+
+    fn check_pairs(
+        &self,
+        is_apart: impl Fn(&str, Variable, Variable) -> bool,
+    ) -> Result<(), Invalid> {
         let mut previous = None;
-        for (between, variable) in template.pieces() {
+        for (between, variable) in self.pieces() {
             if let (Some(left), Some(right)) = (previous, variable)
-                && !separates(between, &[left, right])
+                && !is_apart(between, left, right)
             {
                 let problem = format!("is ambiguous; put _ between {{{left}}} and {{{right}}}");
-                return Err(Invalid::new(text, problem));
+                return Err(Invalid::new(&self.0, problem));
             }
             previous = variable;
         }
-        Ok(template)
+        Ok(())
     }
 
     /// Each run of literal text, with the variable that follows it.
@@ -132,7 +147,9 @@ impl Template {
 /// Capitals do not count, since IAM ignores the case of a role's name. `_` counts though a
 /// cluster's name may hold it: no other variable can, so the split is still unique.
 pub(crate) fn separates(text: &str, variables: &[Variable]) -> bool {
-    let dot_counts = !variables.contains(&Variable::ServiceAccount);
+    let dot_counts = variables
+        .iter()
+        .all(|it| matches!(it, Variable::Cluster | Variable::Namespace));
     text.chars().any(|character| match character {
         '-' | '*' | '?' => false,
         '.' => dot_counts,
@@ -231,6 +248,14 @@ mod tests {
             let template = Template::for_role(text).unwrap();
             assert_eq!(template.render(&variables).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn an_identity_must_split_from_its_left() {
+        let check = |text: &str| text.parse::<Template>().unwrap().check_unambiguous();
+        assert!(check("{cluster}.{namespace}.{serviceAccount}").is_ok());
+        assert!(check("{namespace}-{serviceAccount}").is_err());
+        assert!(check("{serviceAccount}.{pod}").is_err());
     }
 
     #[test]
