@@ -92,10 +92,8 @@ fn or_dash(text: &Option<String>) -> String {
     text.as_deref().unwrap_or("-").to_owned()
 }
 
+/// Past a bound, the log counts refusals by namespace alone.
 fn account_name(workload: &Workload) -> Option<String> {
-    Some(format!(
-        "{}/{}",
-        workload.namespace.as_ref()?,
-        workload.service_account.as_ref()?
-    ))
+    let name = workload.service_account.as_deref().unwrap_or("*");
+    Some(format!("{}/{name}", workload.namespace.as_ref()?))
 }

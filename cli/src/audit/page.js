@@ -26,7 +26,7 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const distinct = (values) => [...new Set(values.filter((value) => value != null))].sort();
 const inRange = (at) => !view.range || (view.range[0] <= at && at <= view.range[1]);
 const hits = (row) => sum(Object.entries(row.timeline).map(([at, n]) => (inRange(+at) ? n : 0)));
-const identity = (row) => (row.namespace ? `${row.namespace}/${row.serviceAccount}` : null);
+const identity = (row) => (row.namespace ? `${row.namespace}/${row.serviceAccount ?? "*"}` : null);
 const caller = (row) => identity(row) ?? row.clientIp ?? "not named";
 const roleName = (row) => row.roleArn?.replace(/^.*?:role\//, "");
 

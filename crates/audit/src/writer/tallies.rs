@@ -13,8 +13,10 @@ use crate::entry::Fields;
 use crate::{Entry, Event};
 
 /// Kinds of refusal told apart in one heartbeat, for verified callers and again for the others.
-/// Past it, a refusal is counted under its code alone.
+/// Past it, verified ones are counted by namespace, in as many kinds again, and the rest by code.
 pub(super) const KINDS: usize = 256;
+/// So that one tenant's refusals cannot take the names out of the others'.
+pub(super) const KINDS_EACH_NAMESPACE: usize = 32;
 
 /// Counts repeats of one line. The count is written at each heartbeat, at shutdown, and when the
 /// last clone is dropped.
@@ -84,10 +86,9 @@ struct Refusal {
     client_ip: Option<IpAddr>,
 }
 
-impl Tallies {
-    /// Counts a repeat, or gives the entry back if it is the first of its kind.
-    pub(super) fn count_verified(&self, entry: Entry) -> Option<Fields> {
-        let refusal = Refusal {
+impl Refusal {
+    fn of(entry: &Entry) -> Self {
+        Self {
             code: entry.code,
             cluster: entry.cluster.clone(),
             namespace: entry.namespace.clone(),
@@ -95,21 +96,46 @@ impl Tallies {
             pod_uid: entry.pod_uid.clone(),
             role_arn: entry.role_arn.clone(),
             client_ip: entry.client_ip,
-        };
+        }
+    }
+
+    fn shares_namespace(&self, other: &Self) -> bool {
+        self.namespace == other.namespace && self.cluster == other.cluster
+    }
+}
+
+impl Tallies {
+    /// Counts a repeat, or gives the entry back if it is the first of its kind.
+    pub(super) fn count_verified(&self, entry: Entry) -> Option<Fields> {
+        let refusal = Refusal::of(&entry);
         let mut kinds = lock(&self.verified);
         if let Some((_, repeats)) = kinds.get_mut(&refusal) {
             *repeats += 1;
             return None;
         }
-        if let Some(code) = entry.code.filter(|_| kinds.len() >= KINDS) {
-            self.count_unverified(code, None);
-            return None;
-        }
-        let fields = entry.encode();
-        if kinds.len() < KINDS {
+        let neighbours = kinds.keys().filter(|kind| kind.shares_namespace(&refusal));
+        if kinds.len() < KINDS && neighbours.count() < KINDS_EACH_NAMESPACE {
+            let fields = entry.encode();
             kinds.insert(refusal, (fields.clone(), 0));
+            return Some(fields);
         }
-        Some(fields)
+
+        let coarse = Entry {
+            cluster: entry.cluster,
+            namespace: entry.namespace,
+            code: entry.code,
+            ..Entry::new(Event::Denied)
+        };
+        let refusal = Refusal::of(&coarse);
+        if kinds.len() < 2 * KINDS || kinds.contains_key(&refusal) {
+            kinds
+                .entry(refusal)
+                .or_insert_with(|| (coarse.encode(), 0))
+                .1 += 1;
+        } else if let Some(code) = coarse.code {
+            self.count_unverified(code, None);
+        }
+        None
     }
 
     pub(super) fn count_unverified(&self, code: Code, client_ip: Option<IpAddr>) {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::queue::UNAWAITED_LINES;
-use super::tallies::KINDS;
+use super::tallies::{KINDS, KINDS_EACH_NAMESPACE};
 use super::*;
 use crate::{Component, Event};
 
@@ -23,6 +23,13 @@ fn denied(pod: &str) -> Entry {
     Entry {
         code: Some(Code::NoAssociation),
         ..entry(Event::Denied, pod)
+    }
+}
+
+fn denied_in(namespace: &str, pod: &str) -> Entry {
+    Entry {
+        namespace: Some(namespace.into()),
+        ..denied(pod)
     }
 }
 
@@ -118,7 +125,7 @@ fn a_flood_of_refusals_is_bounded_and_wholly_counted() {
     let (audit, log) = Audit::in_memory(Component::Credserver);
     for n in 0..5000 {
         audit.refuse_unverified(Code::InvalidToken, Some(Ipv4Addr::from_bits(n).into()));
-        audit.refuse(denied(&n.to_string()));
+        audit.refuse(denied_in(&n.to_string(), "a"));
     }
     log.beat();
     let denials: Vec<_> = log
@@ -126,12 +133,27 @@ fn a_flood_of_refusals_is_bounded_and_wholly_counted() {
         .into_iter()
         .filter(|line| line["event"] == "denied")
         .collect();
-    assert_eq!(denials.len(), 2 * KINDS + 2);
+    assert_eq!(denials.len(), 3 * KINDS + 2);
     let total: u64 = denials
         .iter()
         .map(|line| line["count"].as_u64().unwrap_or(1))
         .sum();
     assert_eq!(total, 10_000);
+}
+
+#[test]
+fn a_noisy_namespace_stays_named_and_leaves_room_for_others() {
+    let (audit, log) = Audit::in_memory(Component::Broker);
+    (0..1000).for_each(|n| audit.refuse(denied_in("noisy", &n.to_string())));
+    audit.refuse(denied_in("quiet", "a"));
+    log.beat();
+    let lines = log.lines();
+    let [neighbour, rest, _heartbeat] = &lines[1 + KINDS_EACH_NAMESPACE..] else {
+        panic!("{} lines", lines.len());
+    };
+    assert_eq!([&neighbour["namespace"], &neighbour["pod"]], ["quiet", "a"]);
+    assert_eq!(rest["namespace"], "noisy");
+    assert_eq!(rest["count"], 1000 - KINDS_EACH_NAMESPACE);
 }
 
 #[tokio::test]
