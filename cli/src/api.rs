@@ -4,6 +4,7 @@
 
 mod fields;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -58,7 +59,7 @@ impl Api {
     pub(crate) async fn get(&self, action: &str, path: &str) -> Result<Option<Value>, Failure> {
         match self.send(action, Method::GET, path, None).await {
             Err(Failure::Refused { status: 404, .. }) => Ok(None),
-            answer => decode(action, answer?.body()).map(Some),
+            answer => object(action, answer?.body()).map(Some),
         }
     }
 
@@ -70,7 +71,7 @@ impl Api {
         path: &str,
         body: &Value,
     ) -> Result<Value, Failure> {
-        decode(
+        object(
             action,
             self.send(action, method, path, Some(body)).await?.body(),
         )
@@ -102,7 +103,9 @@ impl Api {
             };
             let page: Page<'_> = decode(action, answer.body())?;
             for item in page.items {
-                visit(item.get()).map_err(|error| unreadable(action, &error))?;
+                let item = without_managed_fields(item.get().as_bytes());
+                item.and_then(|item| visit(&item))
+                    .map_err(|error| unreadable(action, &error))?;
             }
             let Some(token) = page.metadata.continue_.filter(|token| !token.is_empty()) else {
                 return Ok(());
@@ -292,6 +295,26 @@ fn specs_into<S: DeserializeOwned>(
         table.insert(Key::of(&metadata), spec);
         Ok(())
     }
+}
+
+/// Any tenant can store `managedFields` too deep or too odd to parse, and would so stop a list
+/// for everybody. Raw values are skipped with no limit on depth.
+fn without_managed_fields(json: &[u8]) -> serde_json::Result<String> {
+    type Fields<'a> = BTreeMap<String, &'a RawValue>;
+    let mut object: Fields<'_> = serde_json::from_slice(json)?;
+    let Some(metadata) = object.get("metadata") else {
+        return serde_json::to_string(&object);
+    };
+    let mut metadata: Fields<'_> = serde_json::from_str(metadata.get())?;
+    metadata.remove("managedFields");
+    let metadata = serde_json::value::to_raw_value(&metadata)?;
+    object.insert("metadata".to_owned(), &metadata);
+    serde_json::to_string(&object)
+}
+
+fn object(action: &str, body: &[u8]) -> Result<Value, Failure> {
+    let json = without_managed_fields(body).map_err(|error| unreadable(action, &error))?;
+    decode(action, json.as_bytes())
 }
 
 fn decode<'a, T: Deserialize<'a>>(action: &str, body: &'a [u8]) -> Result<T, Failure> {

@@ -78,7 +78,8 @@ impl Visit<'_> {
     /// Without one, a credserver that answers must be a systemd unit.
     async fn has_daemon_set(&self) -> bool {
         let path = format!(
-            "/apis/apps/v1/daemonsets?{}",
+            "/apis/apps/v1/namespaces/{}/daemonsets?{}",
+            self.install.namespace,
             install::selector("credserver")
         );
         let found = self.api.list("list daemonsets", &path).await;
@@ -92,9 +93,10 @@ impl Visit<'_> {
             None if self.install.deployment.is_null()
                 && self.args.install.cluster_name.is_none() =>
             {
-                Finding::unchecked(
-                    "the install's settings: no Deployment has the labels of podcred's webhook",
-                )
+                Finding::unchecked(format!(
+                    "the install's settings: {} has no Deployment of the webhook",
+                    self.install.namespace
+                ))
             }
             None => return None,
         };

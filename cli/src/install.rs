@@ -22,6 +22,8 @@ pub(crate) struct Install {
     pub(crate) index: Index,
     /// The webhook's Deployment, or null if there is none to be seen.
     pub(crate) deployment: Value,
+    /// Where its servers run.
+    pub(crate) namespace: String,
     /// Why the settings may not be the install's.
     pub(crate) gap: Option<Failure>,
 }
@@ -35,6 +37,7 @@ impl Install {
             resolver: args.resolver(),
             index,
             deployment: Value::Null,
+            namespace: "podcred-system".to_owned(),
             gap: None,
         })
     }
@@ -42,8 +45,24 @@ impl Install {
     /// The webhook's settings, wherever a flag is left at its default.
     pub(crate) async fn discover(api: &Api, args: &InstallArgs) -> anyhow::Result<Self> {
         let mut install = Self::from_flags(args)?;
-        let path = format!("/apis/apps/v1/deployments?{}", selector("webhook"));
-        match api.list("list deployments", &path).await {
+        // Any tenant can copy the chart's labels, but cannot say where the registration points.
+        let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/podcred";
+        let registration = api.get("get mutatingwebhookconfigurations", path).await;
+        let registration = registration.ok().flatten().unwrap_or_default();
+        if let Some(namespace) =
+            registration["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str()
+        {
+            namespace.clone_into(&mut install.namespace);
+        }
+        let namespace = &install.namespace;
+        let path = format!(
+            "/apis/apps/v1/namespaces/{namespace}/deployments?{}",
+            selector("webhook")
+        );
+        match api
+            .list(&format!("list deployments in {namespace}"), &path)
+            .await
+        {
             Ok(deployments) => {
                 install.deployment = deployments.into_iter().next().unwrap_or_default()
             }
@@ -110,12 +129,6 @@ impl Install {
         Ok(Injector::new(args, &self.resolver, None)?)
     }
 
-    pub(crate) fn namespace(&self) -> &str {
-        self.deployment["metadata"]["namespace"]
-            .as_str()
-            .unwrap_or("podcred-system")
-    }
-
     /// The volume that holds the file which a flag names, and the file's name in it.
     pub(crate) fn mounted(&self, flag: &str) -> Option<(&Value, &str)> {
         let (folder, file) = self.flag(flag)?.rsplit_once('/')?;
@@ -159,7 +172,7 @@ impl Install {
         let Some(name) = volume["configMap"]["name"].as_str() else {
             return;
         };
-        let namespace = self.namespace();
+        let namespace = &self.namespace;
         let action = format!("get configmaps in {namespace}");
         let map = api
             .get(

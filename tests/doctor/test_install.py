@@ -165,6 +165,35 @@ def test_it_decides_with_the_installs_own_name_and_file(install, namespace):
         assert f"{ROLE}_test" in findings(install.doctor(pod), "ok")[0]["message"]
 
 
+def test_a_tenant_cannot_blind_or_mislead_it(install, namespace, workload):
+    api = workload()
+    deep = {}
+    for _ in range(200):
+        deep = {"f:a": deep}
+    entry = {"manager": "odd", "operation": "Update", "fieldsType": "FieldsV1"}
+    entry |= {"time": "9999-12-31T23:59:59Z", "fieldsV1": {"f:odd": deep}}
+    for kind in ("ServiceAccount", "IamRoleAssociation", "Pod"):
+        fields = [entry | {"apiVersion": namespace.get(kind, "api")["apiVersion"]}]
+        stored = namespace.patch(kind, "api", {"metadata": {"managedFields": fields}})
+        assert stored["metadata"]["managedFields"][0]["fieldsV1"] == entry["fieldsV1"]
+
+    real = install.home.get("Deployment", "podcred-webhook")
+    real["spec"]["template"]["spec"]["containers"][0]["args"] = ["--default-via=broker"]
+    labels = real["metadata"]["labels"]
+    install.cluster.create(manifest("Deployment", "a", "default", labels=labels, spec=real["spec"]))
+    namespace.apply(manifest("Node", "new"))
+    labels = install.home.get("Pod", "podcred-credserver-x")["metadata"]["labels"]
+    namespace.pod("impostor", labels=labels, nodeName="new")
+    try:
+        diagnose(install, "no-credserver")
+        assert install.doctor(f"{namespace.name}/api")["healthy"]
+        revoked = install.podcred("revoke", f"{namespace.name}/api", "-o", "json")
+        assert json.loads(revoked.stdout)["roleArns"] == [api.role]
+        install.podcred("migrate", "irsa")
+    finally:
+        install.cluster.delete("Deployment", "a", "default")
+
+
 def test_it_says_which_permissions_it_lacks(install, namespace):
     nobody = install.cluster.kubeconfig_for(namespace.name, "default")
     report = install.doctor("--kubeconfig", nobody)

@@ -108,7 +108,8 @@ impl<'a> Census<'a> {
         self.seen += 1;
         let Outline { metadata, spec } = serde_json::from_str(json)?;
         let labels = &metadata["labels"];
-        if labels["app.kubernetes.io/name"] == "podcred"
+        if metadata["namespace"] == self.install.namespace
+            && labels["app.kubernetes.io/name"] == "podcred"
             && labels["app.kubernetes.io/component"] == "credserver"
         {
             self.credservers.add(&serde_json::from_str(json)?);
@@ -334,6 +335,7 @@ mod tests {
             resolver: Default::default(),
             index: Default::default(),
             deployment: Value::Null,
+            namespace: String::new(),
             gap: None,
         };
         let spec = AssociationSpec {

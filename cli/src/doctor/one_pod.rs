@@ -123,16 +123,12 @@ async fn read_pod(visit: &Visit<'_>, Name { namespace, name }: &Name) -> anyhow:
     }
     // People know the name of a Deployment or a service account, and seldom that of a pod.
     let path = format!(
-        "/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.serviceAccountName%3D{name}&limit=500"
+        "/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.serviceAccountName%3D{name}"
     );
-    let of_account = visit
-        .api
-        .get("list pods", &path)
-        .await
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    let other = of_account["items"][0]["metadata"]["name"].as_str();
+    let of_account = visit.api.list("list pods", &path).await.unwrap_or_default();
+    let other = of_account
+        .first()
+        .and_then(|pod| pod["metadata"]["name"].as_str());
     let other = other.with_context(|| {
         format!("there is no pod {namespace}/{name}; `kubectl -n {namespace} get pods` lists them")
     })?;
@@ -184,20 +180,21 @@ async fn serving(visit: &Visit<'_>, patient: &Patient, report: &mut Report) -> H
         .await
         .map(|mut all| all.remove(uid));
 
+    let home = &visit.install.namespace;
     let path = format!(
-        "/api/v1/pods?{}&fieldSelector=spec.nodeName%3D{node}",
+        "/api/v1/namespaces/{home}/pods?{}&fieldSelector=spec.nodeName%3D{node}",
         install::selector("credserver")
     );
     report.add(
         "credserver",
         [
-            match visit.api.list("list pods in every namespace", &path).await {
+            match visit.api.list(&format!("list pods in {home}"), &path).await {
                 Ok(pods) => {
                     let mut credservers = Credservers::default();
                     pods.iter().for_each(|pod| credservers.add(pod));
                     let may_be_systemd =
                         matches!(history, Ok(Some(_))) && !visit.has_daemon_set().await;
-                    credservers.on(node, may_be_systemd, visit.install.namespace())
+                    credservers.on(node, may_be_systemd, home)
                 }
                 Err(failure) => Finding::lacking("the node's credserver", &failure),
             },

@@ -90,7 +90,7 @@ async fn admission(visit: &Visit<'_>, report: &mut Report) {
     let Visit {
         api, install, now, ..
     } = visit;
-    let namespace = install.namespace();
+    let namespace = &install.namespace;
     let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
     let configurations = api.list("list mutatingwebhookconfigurations", path).await;
     let entries = configurations.as_deref().map(webhook::entries);
@@ -256,7 +256,7 @@ async fn pods_and_nodes(
     report.add(
         "credservers",
         match listed {
-            Ok(()) => nodes::check(&all, &census.credservers, &demand, install.namespace()),
+            Ok(()) => nodes::check(&all, &census.credservers, &demand, &install.namespace),
             Err(failure) => vec![Finding::lacking("whether each node has one", &failure)],
         },
     );
