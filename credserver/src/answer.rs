@@ -1,7 +1,7 @@
 //! The route that the SDKs' container provider calls.
 
 use bytes::Bytes;
-use http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE};
+use http::header::{ALLOW, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use podcred_model::{Code, Refusal, Token, names};
@@ -18,14 +18,20 @@ pub(crate) fn limits() -> Limits {
     }
 }
 
-/// The answer to a request for any other route.
+/// The answer to a request for any other route, or with a body.
 pub(crate) fn misdirected<B>(request: &Request<B>) -> Option<Answer> {
+    let length = request.headers().get(CONTENT_LENGTH);
+    let has_body = length.is_some_and(|length| length != "0");
     let status = match request.uri().path() {
-        names::CREDENTIALS_PATH if request.method() == Method::GET => return None,
-        names::CREDENTIALS_PATH => StatusCode::METHOD_NOT_ALLOWED,
+        names::CREDENTIALS_PATH if request.method() != Method::GET => {
+            StatusCode::METHOD_NOT_ALLOWED
+        }
+        names::CREDENTIALS_PATH if has_body => StatusCode::PAYLOAD_TOO_LARGE,
+        names::CREDENTIALS_PATH => return None,
         _ => StatusCode::NOT_FOUND,
     };
-    let body = br#"{"code":"NoSuchRoute","message":"the one route is GET /v1/credentials"}"#;
+    let body =
+        br#"{"code":"NoSuchRoute","message":"the one route is GET /v1/credentials, with no body"}"#;
     let mut answer = json(status, Bytes::from_static(body));
     answer
         .headers_mut()
