@@ -1,6 +1,7 @@
 """The fixtures. Each is a thin wrapper round a class in support/."""
 
 import secrets
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -17,6 +18,11 @@ from support.workload import deploy
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked `long`")
+
+
+def pytest_sessionstart():
+    # So that a run that is told to end still stops its clusters and servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):

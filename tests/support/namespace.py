@@ -42,10 +42,12 @@ class Namespace:
         for item in self._cluster_wide:
             path = self.cluster.path(item["kind"], item["metadata"]["name"], "", item["apiVersion"])
             self.cluster.request("DELETE", path)
-        pods = f"/api/v1/namespaces/{self.name}/pods"
-        self.cluster.request("DELETE", pods, {"gracePeriodSeconds": 0})
-        associations = f"/apis/podcred.dev/v1alpha1/namespaces/{self.name}/iamroleassociations"
-        self.cluster.request("DELETE", associations)
+        for collection in (
+            f"/api/v1/namespaces/{self.name}/pods",
+            f"/api/v1/namespaces/{self.name}/serviceaccounts",
+            f"/apis/podcred.dev/v1alpha1/namespaces/{self.name}/iamroleassociations",
+        ):
+            self.cluster.request("DELETE", collection, {"gracePeriodSeconds": 0})
 
     def apply(self, item: Object) -> Any:
         """Puts it in this namespace. A cluster-wide object is deleted when the test ends."""
