@@ -13,8 +13,9 @@ OUTAGES = {
     "cutting connections": {"kind": "cut"},
     "answering rubbish": {"kind": "rubbish"},
 }
-# Each pod fetches about twenty times a second. STS must not feel that.
-MOST_CALLS_A_SECOND = 1.5
+# Each pod fetches about twenty times a second. STS may feel four attempts, spread over 0.7 s,
+# and then nothing for a second.
+MOST_CALLS_A_SECOND = 2.5
 
 
 @pytest.mark.parametrize(
