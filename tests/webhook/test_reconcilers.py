@@ -186,3 +186,21 @@ def test_eviction_stops_when_a_replacement_is_missed_too(namespace, start_leader
     assert list(eventually(lambda: events(namespace, "EvictionHalted"))) == ["api-3"]
     assert leader.metric("podcred_evictions_total", result="halted") == 1
     assert evicted(namespace) == ["api-1"]
+
+
+def test_what_the_full_types_cannot_parse_does_not_stop_the_leader(namespace, start_leader):
+    far = "9999-12-31T23:59:59Z"
+    entry = {"manager": "odd", "operation": "Update", "fieldsType": "FieldsV1", "time": far}
+    entry["fieldsV1"] = {"f:metadata": {"f:labels": {"f:odd": {}}}}
+    namespace.association("default", ROLE)
+    namespace.pod("credserver", labels={"app.kubernetes.io/component": "credserver"})
+    namespace.patch("Pod", "credserver/status", {"status": {**READY["status"], "startTime": far}})
+    namespace.patch("Node", namespace.node, {"spec": {"taints": [{**OURS, "timeAdded": far}]}})
+    for kind, name in [(ASSOCIATION, "default"), ("Pod", "credserver"), ("Node", namespace.node)]:
+        fields = [{**entry, "apiVersion": namespace.get(kind, name)["apiVersion"]}]
+        namespace.patch(kind, name, {"metadata": {"managedFields": fields}})
+
+    leader = start_leader(register=False)
+    await_status(namespace, "default", Ready="Valid", missedPods=1)
+    eventually(lambda: leader.metric("podcred_taints_lifted_total"))
+    assert "cannot" not in leader.stderr

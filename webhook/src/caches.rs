@@ -10,11 +10,11 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::api::ListParams;
-use kube::core::PartialObjectMeta;
+
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
 use podcred_cluster::{
-    ApiError, Change, ClusterIamRoleAssociation, Facts, IamRoleAssociation, Index, Key,
+    ApiError, Change, Facts, Index, Key, LeanAssociation, LeanClusterAssociation, Metadata,
     SharedIndex, Table, watch,
 };
 use podcred_model::{Decision, Mode, Resolver, Source};
@@ -67,22 +67,22 @@ impl Caches {
         caches.follow(
             life,
             |index| &mut index.accounts,
-            |it: PartialObjectMeta<ServiceAccount>| it.metadata.into(),
+            |it: Metadata<ServiceAccount>| it.metadata.into(),
         );
         caches.follow(
             life,
             |index| &mut index.namespaces,
-            |it: PartialObjectMeta<Namespace>| it.metadata.into(),
+            |it: Metadata<Namespace>| it.metadata.into(),
         );
         caches.follow(
             life,
             |index| &mut index.associations,
-            |it: IamRoleAssociation| it.spec.0,
+            |it: LeanAssociation| it.spec,
         );
         caches.follow(
             life,
             |index| &mut index.cluster_associations,
-            |it: ClusterIamRoleAssociation| it.spec.0,
+            |it: LeanClusterAssociation| it.spec,
         );
         caches
     }
@@ -148,8 +148,7 @@ impl Caches {
             return None;
         }
         let read = async {
-            let associations =
-                Api::<IamRoleAssociation>::namespaced(self.client.clone(), namespace);
+            let associations = Api::<LeanAssociation>::namespaced(self.client.clone(), namespace);
             if doubt == Doubt::Outranked && Facts::read_one(&associations, account).await?.is_none()
             {
                 return Ok(None);
@@ -197,14 +196,14 @@ impl Caches {
         }
 
         // Nothing of the account's own decides, so a new cluster-wide association might.
-        let api = Api::<ClusterIamRoleAssociation>::all(self.client.clone());
+        let api = Api::<LeanClusterAssociation>::all(self.client.clone());
         let listed = api.list(&ListParams::default()).await;
         let listed = listed
             .map_err(|error| ApiError::from_kube("list clusteriamroleassociations", &error))?;
         Ok(rule(&Index {
             cluster_associations: listed
                 .into_iter()
-                .map(|it| (Key::of(&it.metadata), it.spec.0))
+                .map(|it| (Key::of(&it.metadata), it.spec))
                 .collect(),
             file_cluster_associations: self.index.read().file_cluster_associations.clone(),
             ..Index::default()

@@ -58,6 +58,21 @@ pub struct Mutation {
     pub warnings: Vec<String>,
     /// The pod asks for a role and is admitted without one.
     pub withheld: bool,
+    /// The pod has over 2,048 containers in one list, or its patch would pass 3 MiB. There is no
+    /// patch, and the pod must not be taken for injected.
+    pub too_large: bool,
+}
+
+impl Mutation {
+    pub(crate) const TOO_LARGE: &str =
+        "the pod has over 2,048 containers in one list, or its patch would pass 3 MiB";
+
+    fn too_large() -> Self {
+        Self {
+            too_large: true,
+            ..Self::default()
+        }
+    }
 }
 
 impl Injector {
@@ -65,6 +80,9 @@ impl Injector {
     pub fn mutate(&self, mut request: Request<'_>, ruling: &Ruling) -> Mutation {
         if request.pod.is_mirror() || !ruling.selects(request.pod.inject()) {
             return Mutation::default();
+        }
+        if request.pod.is_too_large() {
+            return Mutation::too_large();
         }
         let mut edit = Edit::default();
         let mode = self.mode(&request.pod, &ruling.decision);
@@ -143,10 +161,14 @@ impl Edit {
     }
 
     fn finish(self) -> Mutation {
+        if self.patch.is_too_large() {
+            return Mutation::too_large();
+        }
         Mutation {
             patch: self.patch.finish(),
             warnings: self.warnings,
             withheld: self.withheld,
+            too_large: false,
         }
     }
 }

@@ -68,6 +68,9 @@ pub(crate) fn verbatim(text: &str) -> std::borrow::Cow<'_, str> {
     escaped.into()
 }
 
+/// The API server stores no larger object.
+const MAX_PATCH: usize = 3 << 20;
+
 /// Operations in order. Paths are built from constants and numbers, so they need no escaping.
 #[derive(Debug, Default)]
 pub(crate) struct Patch(String);
@@ -75,6 +78,9 @@ pub(crate) struct Patch(String);
 impl Patch {
     /// Sets a member of an object, or inserts into an array.
     pub(crate) fn add(&mut self, path: impl Display, value: &Json) {
+        if self.is_too_large() {
+            return;
+        }
         self.begin("add", path);
         self.0.extend([r#","value":"#, &value.0, "}"]);
     }
@@ -96,6 +102,9 @@ impl Patch {
         exists: bool,
         values: impl IntoIterator<Item = &'j Json>,
     ) {
+        if self.is_too_large() {
+            return;
+        }
         let mut values = values.into_iter();
         if exists {
             values.for_each(|value| self.add(format_args!("{path}/-"), value));
@@ -105,6 +114,11 @@ impl Patch {
             values.for_each(|value| self.0.extend([",", &value.0]));
             self.0.push_str("]}");
         }
+    }
+
+    /// Once it is, values are no longer added, and the patch must not be used.
+    pub(crate) fn is_too_large(&self) -> bool {
+        self.0.len() > MAX_PATCH
     }
 
     /// The patch as a JSON array, unless it has no operation.

@@ -7,8 +7,13 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+
+/// In each of a pod's three lists. Far past any real pod, and it bounds what a review of empty
+/// containers can cost in memory.
+pub(crate) const MAX_CONTAINERS: usize = 2048;
 
 /// A pod, or a workload's pod template.
 #[derive(Debug, Default, Deserialize)]
@@ -17,6 +22,8 @@ pub struct Pod<'a> {
     pub(crate) metadata: Option<Metadata<'a>>,
     #[serde(borrow, default)]
     pub(crate) spec: Spec<'a>,
+    #[serde(borrow)]
+    pub(crate) status: Option<Raw<'a>>,
     /// The name of the workload whose template this is.
     #[serde(skip)]
     pub(crate) workload: Option<&'a str>,
@@ -78,6 +85,40 @@ impl<'a> Pod<'a> {
         placed("ephemeralContainers", &self.spec.ephemeral_containers)
     }
 
+    /// Whether a list has more than [`MAX_CONTAINERS`], so that some were not read.
+    pub(crate) fn is_too_large(&self) -> bool {
+        let Spec {
+            init_containers,
+            containers,
+            ephemeral_containers,
+            ..
+        } = &self.spec;
+        [init_containers, containers, ephemeral_containers]
+            .into_iter()
+            .flatten()
+            .any(|list| list.len() > MAX_CONTAINERS)
+    }
+
+    /// Whether the kubelet calls the pod ready.
+    pub(crate) fn is_ready(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Status {
+            conditions: Vec<Condition>,
+        }
+        #[derive(Deserialize)]
+        struct Condition {
+            r#type: String,
+            status: String,
+        }
+        let status = self.status.and_then(Raw::parse::<Status>);
+        status.is_some_and(|status| {
+            status
+                .conditions
+                .iter()
+                .any(|each| each.r#type == "Ready" && each.status == "True")
+        })
+    }
+
     pub(crate) fn volume(&self, name: &str) -> Option<&Volume<'a>> {
         self.spec
             .volumes
@@ -97,6 +138,38 @@ impl<'a> Pod<'a> {
         let declared = self.spec.os.iter().map(|os| &os.name);
         declared.chain(selected).any(|os| os.is("windows"))
     }
+}
+
+/// Keeps one container past the limit, as a mark, and skips the rest. An error would let one pod
+/// stop the leader's list of them all.
+fn capped<'de: 'a, 'a, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<Vec<Container<'a>>>, D::Error> {
+    struct Capped<'a>(Vec<Container<'a>>);
+
+    impl<'de: 'a, 'a> Visitor<'de> for Capped<'a> {
+        type Value = Option<Vec<Container<'a>>>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a list of containers")
+        }
+
+        fn visit_unit<E>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self::Value, A::Error> {
+            while let Some(container) = items.next_element()? {
+                self.0.push(container);
+                if self.0.len() > MAX_CONTAINERS {
+                    IgnoredAny.visit_seq(items)?;
+                    break;
+                }
+            }
+            Ok(Some(self.0))
+        }
+    }
+    from.deserialize_any(Capped(Vec::new()))
 }
 
 fn placed<'p, 'a>(
@@ -176,8 +249,11 @@ pub(crate) struct Spec<'a> {
     pub host_network: Option<bool>,
     pub os: Option<Named<'a>>,
     pub node_selector: Option<NodeSelector<'a>>,
+    #[serde(default, deserialize_with = "capped")]
     pub init_containers: Option<Vec<Container<'a>>>,
+    #[serde(default, deserialize_with = "capped")]
     pub containers: Option<Vec<Container<'a>>>,
+    #[serde(default, deserialize_with = "capped")]
     pub ephemeral_containers: Option<Vec<Container<'a>>>,
     pub volumes: Option<Vec<Volume<'a>>>,
     pub image_pull_secrets: Option<Raw<'a>>,
@@ -199,7 +275,7 @@ pub(crate) struct NodeSelector<'a> {
 pub(crate) struct Container<'a> {
     pub name: Text<'a>,
     pub env: Option<Vec<Variable<'a>>>,
-    pub env_from: Option<Vec<Raw<'a>>>,
+    pub env_from: Option<Raw<'a>>,
     pub volume_mounts: Option<Vec<Mount<'a>>>,
     pub args: Option<Raw<'a>>,
     pub ports: Option<Raw<'a>>,
@@ -230,8 +306,7 @@ impl<'a> Container<'a> {
     /// Whether a ConfigMap or a Secret sets variables that a webhook cannot see.
     pub(crate) fn has_env_from(&self) -> bool {
         self.env_from
-            .as_ref()
-            .is_some_and(|sources| !sources.is_empty())
+            .is_some_and(|sources| sources.0.get().contains('{'))
     }
 
     pub(crate) fn mounts(&self) -> impl Iterator<Item = &Mount<'a>> {

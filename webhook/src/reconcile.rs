@@ -16,16 +16,14 @@ use std::time::{Duration, Instant};
 
 use kube::Api;
 use kube::runtime::watcher::Config;
-use podcred_cluster::{
-    ApiError, Change, ClusterIamRoleAssociation, Events, IamRoleAssociation, watch,
-};
+use podcred_cluster::{ApiError, Change, Events, watch};
 use podcred_net::Lifecycle;
 
 use self::evict::Evictor;
 use self::lease::Election;
 use self::status::Recorded;
 use self::survey::Survey;
-use self::world::{WatchedPod, World};
+use self::world::{WatchedAssociation, WatchedClusterAssociation, WatchedPod, World};
 use crate::Injector;
 use crate::args::ReconcileArgs;
 use crate::caches::Caches;
@@ -106,13 +104,13 @@ impl Reconcilers {
         let associations = watch(
             Api::all(client.clone()),
             Config::default(),
-            |it: IamRoleAssociation| Recorded::of(&it.metadata, it.status),
+            |it: WatchedAssociation| Recorded::of(&it.metadata, it.status),
             self.apply(&world, World::apply_association),
         );
         let cluster_associations = watch(
             Api::all(client.clone()),
             Config::default(),
-            |it: ClusterIamRoleAssociation| Recorded::of(&it.metadata, it.status),
+            |it: WatchedClusterAssociation| Recorded::of(&it.metadata, it.status),
             self.apply(&world, World::apply_cluster_association),
         );
         let taints = async {

@@ -22,7 +22,7 @@ const MAX_BODY: usize = 7 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Reviews past this size take turns, which bounds the memory that bodies can hold.
 const LARGE_BODY: u64 = 64 << 10;
-const LARGE_BODIES_AT_ONCE: usize = 4;
+const LARGE_BODIES_AT_ONCE: usize = 2;
 
 pub(crate) struct Handler {
     injector: Arc<Injector>,
@@ -106,6 +106,10 @@ impl Handler {
             Change::AddEphemeral { pod, before } => self.injector.mutate_ephemeral(&pod, &before),
             Change::Other => Mutation::default(),
         };
+        // An error, so that the entry's failure policy decides.
+        if mutation.too_large {
+            return Err(refusal(StatusCode::PAYLOAD_TOO_LARGE, Mutation::TOO_LARGE).into());
+        }
         let answer = review.answer(&mutation);
         let result = match (mutation.withheld, &mutation.patch) {
             (true, _) => "no_role",

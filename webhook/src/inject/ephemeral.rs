@@ -24,6 +24,9 @@ impl Injector {
         let Some(mode) = pod.injected_mode() else {
             return Mutation::default();
         };
+        if pod.is_too_large() {
+            return Mutation::too_large();
+        }
         let mut additions = Additions::bare(pod);
         let mut models = pod
             .containers()

@@ -349,9 +349,10 @@ fn named_proxy(container: &Container<'_>) -> Vec<Value> {
 fn possible_proxy(container: &Container<'_>) -> Vec<Value> {
     let sources = container
         .env_from
-        .iter()
-        .flatten()
-        .filter_map(|source| source.parse::<EnvFromSource>());
+        .and_then(Raw::parse::<Vec<Raw<'_>>>)
+        .into_iter()
+        .flatten();
+    let sources = sources.filter_map(Raw::parse::<EnvFromSource>);
     let sources = sources.filter(|source| source.prefix.as_deref().is_none_or(str::is_empty));
     let objects = sources.filter_map(|source| {
         let map = source

@@ -340,3 +340,28 @@ fn the_pods_annotation_beats_the_associations_mode() {
     assert_eq!(mode(" node\n"), (json!("node"), false));
     assert_eq!(mode("nod"), (json!("sidecar"), true));
 }
+
+#[test]
+fn a_pod_cannot_make_its_patch_grow_without_bound() {
+    let containers = |count| json!(vec![json!({"name": ""}); count]);
+    for (count, too_large) in [(2048, false), (2049, true), (9000, true)] {
+        let mutation =
+            associated().mutation(&json!({"spec": {"containers": containers(count)}}), "");
+        assert_eq!(
+            (mutation.too_large, mutation.patch.is_none()),
+            (too_large, too_large)
+        );
+    }
+
+    // Each ephemeral container would get a copy of the long value.
+    let before = associated()
+        .admit(&pod_with(&[("AWS_REGION", &"x".repeat(100_000))]))
+        .0;
+    let mut pod = before.clone();
+    pod["spec"]["ephemeralContainers"] = containers(2000);
+    let (now, before) = (pod.to_string(), before.to_string());
+    let mutation = associated()
+        .injector()
+        .mutate_ephemeral(&Pod::parse(&now).unwrap(), &Pod::parse(&before).unwrap());
+    assert!(mutation.too_large && mutation.patch.is_none());
+}

@@ -65,6 +65,9 @@ impl Injector {
             },
             &ruling,
         );
+        if mutation.too_large {
+            return Err(mistake("spec", Mutation::TOO_LARGE.to_owned()));
+        }
         if let Some(patch) = &mutation.patch {
             let patch: json_patch::Patch = serde_json::from_str(patch).expect("the patch is JSON");
             json_patch::patch(template, &patch)

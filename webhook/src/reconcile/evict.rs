@@ -1,8 +1,8 @@
 //! Evicts missed pods, so that their controllers make ones that the webhook sees.
 //!
 //! One pod goes at a time, through the Eviction API, which keeps to disruption budgets. A
-//! controller loses its next pod only after it has replaced the last. If a replacement is missed
-//! too, eviction is no cure, and that controller is left alone.
+//! controller loses its next pod only once the last one's replacement is ready. If a replacement
+//! is missed too, eviction is no cure, and that controller is left alone.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -25,6 +25,7 @@ pub(super) struct Controlled {
     uid: Box<str>,
     controller: Box<str>,
     terminating: bool,
+    ready: bool,
     /// Missed, and a new pod should not be.
     missed: bool,
 }
@@ -37,6 +38,7 @@ impl Controlled {
             uid: pod.uid.clone(),
             controller,
             terminating: pod.terminating,
+            ready: pod.ready,
             missed,
         })
     }
@@ -167,7 +169,7 @@ impl Evictor {
                         history.halted = true;
                         choice.relapsed.push(pod);
                     }
-                    if history.halted || replacements().next().is_none() {
+                    if history.halted || !replacements().any(|pod| pod.ready) {
                         continue;
                     }
                 }
@@ -215,16 +217,17 @@ impl Evictor {
 mod tests {
     use super::*;
 
-    /// `a1` is a pod of controller `a`; `!` marks one that is missed.
+    /// `a1` is a pod of controller `a`; `!` marks one that is missed, and `?` one that is not ready.
     fn pods(names: &str) -> Vec<Controlled> {
         let pod = |word: &str| {
-            let name = word.trim_end_matches('!');
+            let name = word.trim_end_matches(['!', '?']);
             Controlled {
                 key: Key::new("n", name),
                 uid: name.into(),
                 controller: name[..1].into(),
                 terminating: false,
-                missed: word != name,
+                ready: !word.ends_with('?'),
+                missed: word.ends_with('!'),
             }
         };
         names.split(' ').map(pod).collect()
@@ -245,6 +248,7 @@ mod tests {
             "a1"
         );
         assert_eq!(attempt(&mut evictor, "a2! a3", true, now), None);
+        assert_eq!(attempt(&mut evictor, "a2! a3 a4?", true, now), None);
         assert_eq!(attempt(&mut evictor, "a2! a3 a4", true, now).unwrap(), "a2");
     }
 

@@ -6,9 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, Client};
-use podcred_cluster::{
-    ApiError, AssociationStatus, ClusterIamRoleAssociation, IamRoleAssociation, Key,
-};
+use podcred_cluster::{ApiError, AssociationStatus, Key, LeanAssociation, LeanClusterAssociation};
 use serde_json::json;
 
 use crate::inspect::Standing;
@@ -196,12 +194,12 @@ impl Update {
         let patch = Patch::Merge(json!({"status": self.status}));
         let patching = async {
             match self.key.namespace() {
-                "" => Api::<ClusterIamRoleAssociation>::all(client.clone())
+                "" => Api::<LeanClusterAssociation>::all(client.clone())
                     .patch_status(name, &parameters, &patch)
                     .await
                     .map(drop),
                 namespace => {
-                    let api = Api::<IamRoleAssociation>::namespaced(client.clone(), namespace);
+                    let api = Api::<LeanAssociation>::namespaced(client.clone(), namespace);
                     api.patch_status(name, &parameters, &patch).await.map(drop)
                 }
             }

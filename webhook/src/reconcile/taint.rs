@@ -4,25 +4,30 @@ use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher::Config;
-use kube::{Api, Client, Resource};
-use podcred_cluster::{ApiError, Change, Key, Table, watch};
+use kube::{Api, Client};
+use podcred_cluster::{ApiError, Change, Key, Table, WithSpec, watch};
 use podcred_model::names::NOT_READY_TAINT;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;
 
 use super::RETRY;
+use super::world::WatchedPod;
 use crate::metrics::Metrics;
 
-/// A node without its status, which is most of it.
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = core::Node)]
-struct Node {
-    metadata: ObjectMeta,
+type Node = WithSpec<core::Node, NodeSpec>;
+
+#[derive(Clone, Debug, Deserialize)]
+struct NodeSpec {
     #[serde(default)]
-    spec: core::NodeSpec,
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Taint {
+    key: String,
 }
 
 #[derive(Default)]
@@ -100,17 +105,13 @@ impl State {
     }
 }
 
-fn ready_node(pod: core::Pod) -> Option<String> {
-    let mut conditions = pod.status?.conditions?.into_iter();
-    let is_ready =
-        conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
-    pod.spec?
-        .node_name
-        .filter(|_| is_ready && pod.metadata.deletion_timestamp.is_none())
+fn ready_node(pod: WatchedPod) -> Option<String> {
+    pod.node
+        .filter(|_| pod.tracked.ready && !pod.tracked.terminating)
 }
 
 fn positions(node: Node) -> Vec<usize> {
-    let taints = node.spec.taints.into_iter().flatten().enumerate();
+    let taints = node.spec.taints.into_iter().enumerate();
     taints
         .filter(|(_, taint)| taint.key == NOT_READY_TAINT)
         .map(|(position, _)| position)

@@ -4,8 +4,11 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use podcred_cluster::{Change, Table};
+use podcred_cluster::{
+    AssociationStatus, Change, ClusterIamRoleAssociation, IamRoleAssociation, Table, lean_metadata,
+};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use super::status::{Recorded, Update};
 use crate::inspect::Wiring;
@@ -27,6 +30,7 @@ pub(super) struct Tracked {
     /// The uid of its controller.
     pub controller: Option<Box<str>>,
     pub terminating: bool,
+    pub ready: bool,
     pub wiring: Wiring,
     /// The problem that an Event has told of.
     pub reported: Option<super::survey::Problem>,
@@ -82,6 +86,7 @@ fn apply<V: PartialEq>(table: &mut Option<Table<V>>, change: Change<V>) -> bool 
 #[resource(inherit = core::Pod)]
 pub(super) struct WatchedPod {
     metadata: ObjectMeta,
+    pub node: Option<String>,
     pub tracked: Box<Tracked>,
 }
 
@@ -89,6 +94,10 @@ impl<'de> Deserialize<'de> for WatchedPod {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut pod = Pod::deserialize(deserializer)?;
         let (account, wiring) = (pod.service_account().into(), Wiring::of(&pod));
+        let (ready, node) = (
+            pod.is_ready(),
+            pod.spec.node_name.as_deref().map(str::to_owned),
+        );
         let metadata = pod.metadata.take().unwrap_or_default();
         let owners: Vec<OwnerReference> = metadata
             .owner_references
@@ -99,11 +108,13 @@ impl<'de> Deserialize<'de> for WatchedPod {
             .find(|owner| owner.controller == Some(true));
         let owned = |text: Option<Text<'_>>| text.as_deref().map(str::to_owned);
         Ok(Self {
+            node,
             tracked: Box::new(Tracked {
                 uid: metadata.uid.as_deref().unwrap_or_default().into(),
                 account,
                 controller: controller.map(|owner| owner.uid.into()),
                 terminating: metadata.deletion_timestamp.is_some(),
+                ready,
                 wiring,
                 reported: None,
             }),
@@ -115,4 +126,31 @@ impl<'de> Deserialize<'de> for WatchedPod {
             },
         })
     }
+}
+
+/// An `IamRoleAssociation`'s status.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = IamRoleAssociation)]
+pub(super) struct WatchedAssociation {
+    #[serde(deserialize_with = "lean_metadata")]
+    pub metadata: ObjectMeta,
+    #[serde(default, deserialize_with = "readable_status")]
+    pub status: Option<AssociationStatus>,
+}
+
+/// A `ClusterIamRoleAssociation`'s status.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = ClusterIamRoleAssociation)]
+pub(super) struct WatchedClusterAssociation {
+    #[serde(deserialize_with = "lean_metadata")]
+    pub metadata: ObjectMeta,
+    #[serde(default, deserialize_with = "readable_status")]
+    pub status: Option<AssociationStatus>,
+}
+
+/// A status that someone else wrote, and that cannot be read, is simply written again.
+fn readable_status<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<AssociationStatus>, D::Error> {
+    Ok(serde_json::from_str(<&RawValue>::deserialize(from)?.get()).ok())
 }
