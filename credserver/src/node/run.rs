@@ -67,7 +67,7 @@ pub struct NodeArgs {
         value_delimiter = ','
     )]
     token_issuer: Vec<String>,
-    /// Take the sockets over from the server that listens here, and offer them to the next
+    /// Take the sockets over from the last server, and offer them to the next, at PATH.SUFFIX
     #[arg(long, env = "PODCRED_HANDOVER_SOCKET", value_name = "PATH")]
     handover_socket: Option<PathBuf>,
     /// The most seconds between two reads of a service account that is in use (1 to 3600)
