@@ -115,6 +115,19 @@ pub(crate) fn plain(text: &str) -> String {
     shown
 }
 
+/// Users' text, as lines of at most `width`. A word is never split, so an ARN can be copied.
+pub(crate) fn wrap(prose: &str, width: usize) -> Vec<String> {
+    let options = textwrap::Options::new(width)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let text = plain(prose);
+    let lines = textwrap::wrap(&text, options).into_iter();
+    lines
+        .filter(|line| !line.is_empty())
+        .map(String::from)
+        .collect()
+}
+
 /// Aligned columns under a heading. Cells are users' text.
 pub(crate) fn table<Row>(heading: &[&str], rows: impl IntoIterator<Item = Row>) -> String
 where

@@ -102,11 +102,7 @@ fn fetch(fetch: &Fetch) -> Vec<String> {
                 "{}; {calls}",
                 paint(BAD, format!("{} {}", fetch.status, refusal.code))
             )];
-            lines.extend(
-                textwrap::wrap(&plain(&refusal.message), WIDTH)
-                    .into_iter()
-                    .map(String::from),
-            );
+            lines.extend(output::wrap(&refusal.message, WIDTH));
             lines
         }
     }

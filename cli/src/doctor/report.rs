@@ -147,16 +147,7 @@ fn some_of(all: &[String], style: Style, prefix: &str) -> Vec<String> {
 }
 
 fn wrap(prose: &str) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in plain(prose).split(' ').filter(|word| !word.is_empty()) {
-        match lines.last_mut() {
-            Some(line) if MARGIN + line.chars().count() + word.len() < WIDTH => {
-                *line = format!("{line} {word}")
-            }
-            _ => lines.push(word.to_owned()),
-        }
-    }
-    lines
+    output::wrap(prose, WIDTH - MARGIN)
 }
 
 /// Whose credentials one container gets.
