@@ -77,13 +77,14 @@ def test_credserver_starting_while_the_api_server_is_down(
     verdict(crowd)
 
 
+@pytest.mark.long
 def test_api_server_restarted_with_a_new_signing_key(
-    cluster, namespace, pods, sandbox, start_credserver, new_crowd, verdict, scale
+    cluster, namespace, pods, sandbox, start_credserver, new_crowd, verdict
 ):
     credserver = start_credserver("--reread-interval=1")
     sandbox.fault("lifetime", seconds=20)
     crowd = new_crowd(credserver)
-    renewed, *others = crowd.serve(pods(scale(3, 20)))
+    renewed, *others = crowd.serve(pods(20))
 
     cluster.rotate_key("ec")
     sandbox.provider(cluster.issuer, jwks=cluster.jwks())
