@@ -117,7 +117,11 @@ impl Command {
             log_to_standard_error()?;
         }
         // What runs on every node or in every pod keeps to one thread, and so stays small.
-        let mut builder = if is_central { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+        let mut builder = if is_central {
+            Builder::new_multi_thread()
+        } else {
+            Builder::new_current_thread()
+        };
         let runtime = builder.enable_all().max_blocking_threads(16).build()?;
         let outcome = runtime.block_on(self.run());
         // A name lookup that hangs must not hold up the exit.
@@ -163,18 +167,29 @@ async fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<Outcom
 /// it says: at their finer levels they print requests, and so tokens.
 fn log_to_standard_error() -> anyhow::Result<()> {
     let level = match std::env::var("PODCRED_LOG") {
-        Ok(level) => level.trim().parse().map_err(|error| anyhow::anyhow!("PODCRED_LOG: {error}"))?,
+        Ok(level) => level
+            .trim()
+            .parse()
+            .map_err(|error| anyhow::anyhow!("PODCRED_LOG: {error}"))?,
         Err(_) => LevelFilter::INFO,
     };
-    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).with_target(false);
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .with_target(false);
     let filter = Targets::new().with_target("podcred", level);
-    tracing_subscriber::registry().with(format.log_internal_errors(false)).with(filter).init();
+    tracing_subscriber::registry()
+        .with(format.log_internal_errors(false))
+        .with(filter)
+        .init();
     Ok(())
 }
 
 /// As when the output goes to `head`.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 #[cfg(test)]
@@ -186,8 +201,15 @@ mod tests {
         Cli::command().debug_assert();
         let mut commands = vec![Cli::command()];
         while let Some(command) = commands.pop() {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(help.contains("podcred "), "{} has no example", command.get_name());
+            let help = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            assert!(
+                help.contains("podcred "),
+                "{} has no example",
+                command.get_name()
+            );
             commands.extend(command.get_subcommands().cloned());
         }
     }
