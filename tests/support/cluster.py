@@ -98,6 +98,9 @@ class Cluster:
             "APISERVER_FLAGS": " ".join(self.flags),
         }
         run(ROOT / "tests/cluster/control-plane", "up", self.folder, env=env, timeout=400)
+        self._connect()
+
+    def _connect(self) -> None:
         self.url = (self.folder / "url").read_text().strip()
         self._pool = urllib3.PoolManager(
             maxsize=16,

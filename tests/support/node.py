@@ -13,8 +13,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import urllib3
-
 from . import net
 from .cluster import Cluster, Object, manifest
 from .process import Process
@@ -63,14 +61,7 @@ class Node(Cluster):
         env = {**_NO_PROXY, "IPV6": "1", "ISSUER": self.issuer}
         run(_SCRIPT, "up", self.folder, env=env, timeout=400)
         self.network = f"/proc/{(self.folder / 'init.pid').read_text().split()[0]}/ns/net"
-        self.url = (self.folder / "url").read_text().strip()
-        self._pool = urllib3.PoolManager(
-            retries=False,
-            timeout=60,
-            ca_certs=str(self.ca),
-            cert_file=str(self.folder / "admin.crt"),
-            key_file=str(self.folder / "admin.key"),
-        )
+        self._connect()
 
     def down(self) -> None:
         run(_SCRIPT, "down", self.folder)
