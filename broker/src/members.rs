@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use podcred_model::names::{BROKER_NODE_AUDIENCE, BROKER_POD_AUDIENCE, STS_AUDIENCE};
 use podcred_model::{Code, Refusal, Token, Variables};
 use podcred_token::{Expected, KeyCache, KeySet, Object, TokenError, Unverified, Verified};
 
 use crate::config::MemberConfig;
+
+/// The chart's hour, and five minutes of skew. A hijacked kubelet could ask for years.
+const MAX_NODE_TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(65);
 
 /// A cluster that may ask for credentials.
 #[derive(Debug)]
@@ -201,6 +204,13 @@ impl Caller<'_> {
                     self.cluster()
                 ),
             ),
+            // The pod is not at fault, and a newer token of its own would not help.
+            TokenError::Expired { at } => Refusal::new(
+                Code::Unavailable,
+                format!(
+                    "nodeToken: the token expired at {at}; the kubelet renews it once it can reach the API server"
+                ),
+            ),
             error => refusal("nodeToken", &error),
         };
         let token = Unverified::parse(token).map_err(refusal)?;
@@ -219,7 +229,7 @@ impl Caller<'_> {
                 ),
             ));
         }
-        match (&self.token.node, &voucher.node) {
+        let attestation = match (&self.token.node, &voucher.node) {
             (Some(pods), Some(vouchers)) if is_same_node(pods, vouchers) => {
                 Ok(Attestation::Attested)
             }
@@ -233,7 +243,17 @@ impl Caller<'_> {
             _ => Ok(Attestation::Unattested(
                 "a token names no node, as before Kubernetes 1.30",
             )),
+        }?;
+        if voucher.expires_at.duration_since(now) > MAX_NODE_TOKEN_LIFE {
+            return Err(Refusal::new(
+                Code::InvalidToken,
+                format!(
+                    "nodeToken: the token lives until {}, and the broker takes one hour at most; give it expirationSeconds: 3600",
+                    voucher.expires_at
+                ),
+            ));
         }
+        Ok(attestation)
     }
 }
 

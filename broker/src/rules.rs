@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
-use podcred_model::{Glob, Lifetime, RoleArn, RoleGlob, SessionPolicy, SessionTemplate, Variables};
+use podcred_model::{Glob, Lifetime, RoleArn, RoleGlob, SessionPolicy, Template, Variables};
 
 use crate::tags::Tags;
 
@@ -28,7 +28,7 @@ pub(crate) struct Terms {
     pub(crate) max_duration: Lifetime,
     pub(crate) policy: SessionPolicy,
     pub(crate) tags: Option<Tags>,
-    pub(crate) source_identity: Option<SessionTemplate>,
+    pub(crate) source_identity: Option<Template>,
     pub(crate) allow_unattested: bool,
 }
 

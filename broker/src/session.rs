@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use podcred_model::names::STS_AUDIENCE;
-use podcred_model::{Code, Lifetime, Refusal, RoleArn, SessionName, SessionTemplate};
+use podcred_model::{Code, Lifetime, Refusal, RoleArn, SessionName, SessionTemplate, Template};
 use podcred_sts::AssumeRequest;
 use serde::Serialize;
 
@@ -79,18 +79,22 @@ impl<'a> Session<'a> {
                 format!("durationSeconds {invalid}"),
             )
         })?;
-        let render = |template: &SessionTemplate| {
-            template.render(&caller.variables()).map_err(|invalid| {
-                denied(format!("the broker's rule cannot be applied: {invalid}"))
-            })
-        };
+        let who = caller.variables();
+        // Unlike a session name it is never cut: a tenant could find a name with another's hash.
+        let identity = |template: &Template| template.render(&who)?.parse();
+        let source_identity = terms.source_identity.as_ref().map(identity).transpose().map_err(|invalid| {
+            denied(format!("the source identity {invalid}; shorten the names, or the sourceIdentity of the broker's rule"))
+        })?;
+        let session_name = SESSION_NAME
+            .render(&who)
+            .map_err(|invalid| denied(format!("the session name {invalid}")))?;
         Ok(Self {
             caller,
             terms,
-            source_identity: terms.source_identity.as_ref().map(render).transpose()?,
+            source_identity,
             request: AssumeRequest {
                 role: role.clone(),
-                session_name: render(&SESSION_NAME)?,
+                session_name,
                 duration,
                 policy: terms.policy.clone(),
             },

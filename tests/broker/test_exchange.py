@@ -75,7 +75,8 @@ def test_a_refused_caller_costs_no_signature_and_no_sts_call(blue, broker, sandb
         (node_token(**{"kubernetes.io": replaced}), "WrongNode", "an-earlier-node"),
         (blue.request(nodeToken=blue.pod.token("podcred-broker")), "InvalidToken", "not vouch"),
         (blue.request(nodeToken=blue.pod_token), "InvalidToken", "audience"),
-        (node_token(exp=past), "PodTokenExpired", "nodeToken"),
+        (node_token(exp=past), "Unavailable", "nodeToken"),
+        (node_token(exp=past + 7200), "InvalidToken", "one hour at most"),
         (blue.request(podToken=blue.pod.token()), "InvalidToken", "sts.amazonaws.com"),
         (pod_token(aud=["podcred", "sts.amazonaws.com"]), "InvalidToken", "go round"),
         (pod_token(exp=past), "PodTokenExpired", "podToken"),
@@ -100,7 +101,7 @@ def test_a_refused_caller_costs_no_signature_and_no_sts_call(blue, broker, sandb
 
     assert broker.stop() == 0
     denied = broker.audit(event="denied")
-    assert sum(line.get("count", 1) for line in denied) == 20
+    assert sum(line.get("count", 1) for line in denied) == 21
     assert {line.get("pod") for line in denied if line["code"] == "WrongNode"} == {"api-0"}
     assert {line.get("pod") for line in denied if line["code"] == "MissingToken"} == {None}
 
@@ -178,6 +179,13 @@ def test_the_rule_shapes_the_session_and_the_caller_cannot(blue, start_broker, s
 
     sandbox.role(ISSUER, "*", arn=ROLE)
     assert broker.exchange(blue.request()).code == "StsDenied"
+
+
+def test_a_source_identity_is_never_cut_to_fit(blue, start_broker, sandbox):
+    broker = start_broker(rules=[rule(sourceIdentity="x" * 62 + "{serviceAccount}")])
+    answer = broker.exchange(blue.request())
+    assert answer.code == "DeniedByRule" and "2 to 64" in answer.text
+    assert sandbox.count() == 0
 
 
 def test_an_outage_of_sts_is_not_passed_on_as_a_denial(blue, broker, sandbox):

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use podcred_model::{Glob, Lifetime, PolicyArn, RoleArn, RoleGlob, SessionPolicy};
+use podcred_model::{
+    Glob, Invalid, Lifetime, PolicyArn, RoleArn, RoleGlob, SessionPolicy, SessionTemplate, Template,
+};
 use serde::Deserialize;
 
 use super::given;
@@ -79,14 +81,9 @@ impl RuleEntry {
         }
         let tags = Tags::new(own, transitive)?;
 
-        let source_identity = given(&self.source_identity);
-        if source_identity.is_some_and(|text| text.contains("}-{") || text.contains("}{")) {
-            warnings.push(
-                "sourceIdentity is the same for a-b/c as for a/b-c; put _ between its variables"
-                    .into(),
-            );
-        }
-        let source_identity = source_identity.map(str::parse).transpose();
+        let source_identity = given(&self.source_identity)
+            .map(identity_template)
+            .transpose();
         Ok(Terms {
             max_duration: self.max_duration.unwrap_or(Lifetime::MAX),
             policy,
@@ -96,6 +93,13 @@ impl RuleEntry {
             allow_unattested: self.allow_unattested,
         })
     }
+}
+
+/// Trust policies test a source identity, so two workloads must never render one alike.
+fn identity_template(text: &str) -> Result<Template, Invalid> {
+    let template = text.parse::<SessionTemplate>()?.template().clone();
+    template.check_unambiguous()?;
+    Ok(template)
 }
 
 fn check_names(field: &str, globs: &[Glob]) -> Result<(), String> {

@@ -90,6 +90,11 @@ fn a_key_file_is_found_beside_the_brokers_file() {
 fn a_mistake_names_its_place_and_cause() {
     let twin = "  - {name: prod-blue, issuer: 'https://b.example'}\nrules:";
     for (text, place, cause) in [
+        (
+            with_rule_field("sourceIdentity: '{namespace}-{serviceAccount}'"),
+            "rules[0]",
+            "ambiguous",
+        ),
         (format!("{FILE}rule: []"), "line 13", "unknown field `rule`"),
         (
             with_rule_field("efect: deny"),
@@ -210,10 +215,6 @@ fn a_mistake_names_its_place_and_cause() {
 #[test]
 fn warns_of_what_is_unlikely_to_be_meant() {
     for (text, warning) in [
-        (
-            with_rule_field("sourceIdentity: '{namespace}-{serviceAccount}'"),
-            "rules[0]: sourceIdentity is the same",
-        ),
         (
             with_rule_field("tags: {team: payments}"),
             "rules[0]: tags and transitiveTags are not sent",

@@ -15,6 +15,9 @@ use crate::TokenError;
 /// since the kubelet renews a token while a fifth of its life is left.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
+/// A projected token has one. The bound keeps cached claims small.
+const MAX_AUDIENCES: usize = 8;
+
 /// Whose tokens are accepted, and for what.
 #[derive(Debug, Clone, Copy)]
 pub struct Expected<'a> {
@@ -90,14 +93,18 @@ impl<'a> Unverified<'a> {
         if header.crit.is_some() {
             return Err(TokenError::Malformed("needs a JWT extension"));
         }
-        Ok(Self {
+        let token = Self {
             signed,
             signature: URL_SAFE_NO_PAD.decode(signature).map_err(|_| NOT_A_JWT)?,
             header,
             payload: decode(payload).ok_or(TokenError::Malformed(
                 "lacks a readable iss, sub, aud or exp, as the token in a Secret does",
             ))?,
-        })
+        };
+        if token.audiences().len() > MAX_AUDIENCES {
+            return Err(TokenError::Malformed("has more than 8 audiences"));
+        }
+        Ok(token)
     }
 
     /// The issuer that the token claims.
@@ -320,6 +327,15 @@ mod tests {
             ));
         }
         assert!(with("/aud", json!(["vault", "podcred"])).is_ok());
+    }
+
+    #[test]
+    fn takes_at_most_eight_audiences() {
+        assert!(with("/aud", json!(vec!["podcred"; 8])).is_ok());
+        assert!(matches!(
+            with("/aud", json!(vec!["podcred"; 9])),
+            Err(TokenError::Malformed(_))
+        ));
     }
 
     #[test]
