@@ -13,7 +13,7 @@ OUTAGES = {
     "cutting connections": {"kind": "cut"},
     "answering rubbish": {"kind": "rubbish"},
 }
-# Each pod fetches about twenty times a second. STS may feel four attempts, spread over 0.7 s,
+# Each pod fetches about twenty times a second. STS may feel three attempts, spread over 0.3 s,
 # and then nothing for a second.
 MOST_CALLS_A_SECOND = 2.5
 
