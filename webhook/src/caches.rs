@@ -9,7 +9,7 @@ use std::time::Duration;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
-use kube::api::ListParams;
+use kube::api::{ListParams, ObjectMeta};
 
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
@@ -67,7 +67,14 @@ impl Caches {
         caches.follow(
             life,
             |index| &mut index.accounts,
-            |it: Metadata<ServiceAccount>| it.metadata.into(),
+            // The webhook never compares uids, and 50,000 of them take over 2 MiB.
+            |it: Metadata<ServiceAccount>| {
+                ObjectMeta {
+                    uid: None,
+                    ..it.metadata
+                }
+                .into()
+            },
         );
         caches.follow(
             life,

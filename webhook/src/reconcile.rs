@@ -94,7 +94,8 @@ impl Reconcilers {
         let (client, world) = (&self.caches.client, SharedWorld::default());
         let unfinished = Config::default()
             .fields("status.phase!=Succeeded,status.phase!=Failed")
-            .page_size(250);
+            // A page is held whole while it is parsed, and the allocator keeps that peak.
+            .page_size(100);
         let pods = watch(
             Api::all(client.clone()),
             unfinished,
