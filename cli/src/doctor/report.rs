@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::api::Failure;
 use crate::input::KubeArgs;
-use crate::output::{self, BAD, FAINT, GOOD, STRONG, WARNING, paint, plain};
+use crate::output::{self, BAD, FAINT, GOOD, STRONG, WARNING, paint};
 use crate::shell;
 
 /// Where prose wraps. Commands never do, so that they can be pasted.
