@@ -133,10 +133,18 @@ class Node(Cluster):
             daemon_set = self.get("DaemonSet", "podcred-credserver", SYSTEM)
             replicas = self.get("Deployment", "podcred-webhook", SYSTEM)["spec"]["replicas"]
             pods = self.servers("webhook") + self.servers("credserver")
-            return len(pods) == replicas + bool(daemon_set) and all(map(is_ready, pods))
+            are_ready = len(pods) == replicas + bool(daemon_set) and all(map(is_ready, pods))
+            return are_ready and (replicas == 0 or self._reaches_webhook())
 
         with self.explaining(SYSTEM):
             eventually(settled, timeout=PATIENCE, interval=0.5)
+
+    def _reaches_webhook(self) -> bool:
+        """kube-proxy routes to a new Service's pods a moment after they are ready."""
+        spec = {"containers": [{"name": "app", "image": "localhost/busybox:test"}]}
+        labels = {"podcred.dev/inject": "always"}
+        probe = manifest("Pod", "probe", "default", labels=labels, spec=spec)
+        return self.try_create(probe, dry_run=True).status == 201
 
     def pods(self, namespace: str, selector: str = "") -> Any:
         path = f"{self.path('Pod', '', namespace)}?labelSelector={selector}"
