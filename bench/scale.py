@@ -75,7 +75,7 @@ def memory_under_churn(node: Node, tokens: list[str]) -> None:
         for token in node.tokens(f"churn-{done}", BATCH, "churn"):
             client.fetch_seconds(token)
         node.cluster.request("DELETE", churned, {"gracePeriodSeconds": 0}).expect(200)
-        if done in (CHURNED_PODS // 10, CHURNED_PODS // 2, CHURNED_PODS):
+        if done % (CHURNED_PODS // 10) == 0:
             what = f"private memory after {done:,} pods have come and gone"
             report(what, server.memory_kib() / 1024, "MiB")
 
@@ -86,8 +86,8 @@ def main() -> None:
         node = Node(folder, stack, key="ec")
         tokens = node.tokens("pod", PODS)
         api_load(node, tokens)
-        memory_under_churn(node, tokens)
         memory_by_accounts(node, tokens)
+        memory_under_churn(node, tokens)
 
 
 main()
