@@ -26,7 +26,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   {{- if include "podcred.liftsTaints" . }}
   - apiGroups: [""]
     resources: [nodes]
