@@ -15,7 +15,8 @@ from support.tools import binary
 
 def peers(pid: int) -> set[int]:
     """The remote ports of the process's TCP sockets."""
-    own = {link.readlink().name for link in Path(f"/proc/{pid}/fd").iterdir()}
+    # Not readlink, which fails for a connection that has just closed.
+    own = {link.resolve().name for link in Path(f"/proc/{pid}/fd").iterdir()}
     rows = (row.split() for row in Path("/proc/net/tcp").read_text().splitlines()[1:])
     return {int(row[2].split(":")[1], 16) for row in rows if f"socket:[{row[9]}]" in own}
 
