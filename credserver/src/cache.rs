@@ -167,7 +167,8 @@ impl Cache {
             .values_mut()
             .filter(|slot| slot.is_refresh_due(now))
             .collect();
-        due.sort_by_key(|slot| slot.life_left(now));
+        // The uid breaks ties, so that the map's random order decides nothing.
+        due.sort_by(|a, b| (a.life_left(now), &a.pod.uid).cmp(&(b.life_left(now), &b.pod.uid)));
         for slot in due
             .into_iter()
             .take(BACKGROUND_CALLS.saturating_sub(under_way))

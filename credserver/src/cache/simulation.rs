@@ -11,7 +11,8 @@ use super::tests::{Fixture, grant, minutes};
 use super::*;
 use crate::pod::example;
 
-const DAYS: u64 = 3;
+const DAY: Duration = Duration::from_hours(24);
+const DAYS: u32 = 3;
 const STEP: Duration = Duration::from_secs(20);
 const ACCOUNTS: usize = 4;
 const PODS: usize = 12;
@@ -37,15 +38,7 @@ struct Tenant {
 async fn no_pod_gets_anothers_credentials_or_dead_ones() {
     for seed in 0..3 {
         let mut world = World::new(seed);
-        let (mut served, mut refused) = (0, 0);
-        for _ in 0..DAYS * 24 * 3600 / STEP.as_secs() {
-            world.change();
-            world.review();
-            for worked in world.fetch_some().await {
-                *(if worked { &mut served } else { &mut refused }) += 1;
-            }
-            sleep(STEP).await;
-        }
+        let (served, refused) = world.live(DAYS * DAY).await;
         let (calls, allowed) = (world.fixture.calls() as f64, world.allowed_calls);
         assert!(
             calls <= allowed,
@@ -56,6 +49,19 @@ async fn no_pod_gets_anothers_credentials_or_dead_ones() {
             "seed {seed}: {served} served, {refused} refused"
         );
     }
+}
+
+/// Otherwise a failure above could not be repeated.
+#[tokio::test(start_paused = true)]
+async fn a_seed_decides_every_call() {
+    let mut histories = Vec::new();
+    for _ in 0..2 {
+        let mut world = World::new(0);
+        world.live(DAY).await;
+        histories.push(world.fixture.sts.calls.lock().unwrap().clone());
+    }
+    assert!(histories[0].len() > 100);
+    assert!(histories[0] == histories[1]);
 }
 
 impl World {
@@ -74,6 +80,20 @@ impl World {
         };
         world.tenants = (0..PODS).map(|_| world.start_pod()).collect();
         world
+    }
+
+    /// Returns how many fetches were served, and how many refused.
+    async fn live(&mut self, time: Duration) -> (usize, usize) {
+        let (mut served, mut refused) = (0, 0);
+        for _ in 0..time.as_secs() / STEP.as_secs() {
+            self.change();
+            self.review();
+            for worked in self.fetch_some().await {
+                *(if worked { &mut served } else { &mut refused }) += 1;
+            }
+            sleep(STEP).await;
+        }
+        (served, refused)
     }
 
     fn start_pod(&mut self) -> Tenant {
@@ -177,21 +197,23 @@ impl World {
         let asking: Vec<usize> = (0..self.rng.usize(..4))
             .map(|_| self.rng.usize(..PODS))
             .collect();
-        let fetches = asking.iter().map(|&at| {
+        // Each answer is judged as of its own arrival, not that of the slowest beside it.
+        let fetches = asking.iter().map(async |&at| {
             let tenant = &self.tenants[at];
-            self.fixture
-                .fetch(&tenant.pod, &self.grants[tenant.account])
+            let grant = &self.grants[tenant.account];
+            let answer = self.fixture.fetch(&tenant.pod, grant).await;
+            (answer, self.fixture.wall.truth())
         });
         let answers = join_all(fetches).await;
         asking
             .into_iter()
             .zip(answers)
-            .map(|(at, answer)| self.check(at, answer))
+            .map(|(at, (answer, now))| self.check(at, answer, now))
             .collect()
     }
 
-    fn check(&mut self, at: usize, answer: Result<Credentials, Code>) -> bool {
-        let (tenant, now) = (&mut self.tenants[at], self.fixture.wall.truth());
+    fn check(&mut self, at: usize, answer: Result<Credentials, Code>, now: Timestamp) -> bool {
+        let tenant = &mut self.tenants[at];
         let failure = *self.fixture.sts.failure.lock().unwrap();
         let Ok(credentials) = answer else {
             assert!(failure.is_some(), "refused while STS works");
