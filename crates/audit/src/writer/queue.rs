@@ -1,7 +1,7 @@
 //! Lines that wait for the scribe, and what callers may know of the log's health.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -109,7 +109,7 @@ impl Queue {
     pub(super) fn push(&self, line: Pending) {
         let mut state = lock(&self.state);
         if state.lines.len() < UNAWAITED_LINES {
-            self.append(&mut state, line);
+            self.append(state, line);
         } else {
             self.lose(&mut state);
         }
@@ -130,23 +130,26 @@ impl Queue {
         }
         let full = state.lines.len() >= ALL_LINES;
         if full || state.is_blocked() {
+            let failure = state.failure.clone().unwrap_or(AuditUnavailable::Blocked);
             match (conditional, full) {
                 (true, _) => {}
                 (false, true) => self.lose(&mut state),
-                (false, false) => self.append(&mut state, line),
+                (false, false) => self.append(state, line),
             }
-            return Err(state.failure.clone().unwrap_or(AuditUnavailable::Blocked));
+            return Err(failure);
         }
         let (waiter, written) = oneshot::channel();
         line.waiter = Some(waiter);
         state.awaited = true;
-        self.append(&mut state, line);
+        self.append(state, line);
         Ok(written)
     }
 
-    fn append(&self, state: &mut State, mut line: Pending) {
+    fn append(&self, mut state: MutexGuard<'_, State>, mut line: Pending) {
         line.after_lost = std::mem::take(&mut state.lost);
         state.lines.push_back(line);
+        // Otherwise the scribe wakes only to sleep again on the lock.
+        drop(state);
         self.changed.notify_one();
     }
 
