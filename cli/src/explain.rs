@@ -5,8 +5,8 @@ use podcred_cluster::Key;
 use podcred_model::{Code, Decision, Grant, Lifetime, Mode, Region, RoleArn, Source, Via, names};
 use serde::Serialize;
 
-use crate::input::{Name, Resolved, SourceArgs};
-use crate::install::Install;
+use crate::input::{Name, SourceArgs};
+use crate::install::{Install, Resolved};
 use crate::output::{self, BAD, GOOD, Outcome, OutputArgs, STRONG, paint};
 
 #[derive(clap::Args)]

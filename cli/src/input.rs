@@ -1,19 +1,13 @@
 //! Where the commands read from: manifests with `-f`, or else the cluster.
 
-use std::fmt::{self, Debug};
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::Context;
-use jiff::Timestamp;
-use kube::api::ListParams;
-use kube::{Api, Client, Resource};
-use podcred_cluster::{
-    ApiError, AssociationsFile, Facts, Index, Key, LeanClusterAssociation, Manifests, ResolverArgs,
-};
-use podcred_model::{ClusterName, Decision, Resolver};
-use serde::de::DeserializeOwned;
+use kube::Client;
+use podcred_cluster::{AssociationsFile, Index, Manifests, ResolverArgs};
+use podcred_model::{ClusterName, Resolver};
 
 /// kubectl's way to pick a cluster.
 #[derive(Clone, Debug, clap::Args)]
@@ -71,7 +65,7 @@ impl InstallArgs {
     /// Adds the associations of `--associations`, if it was given.
     pub(crate) fn load_file(&self, index: &mut Index) -> anyhow::Result<()> {
         if let Some(path) = &self.resolving.associations {
-            AssociationsFile::load(path, index)?;
+            AssociationsFile::read(path, index)?;
         }
         Ok(())
     }
@@ -86,70 +80,6 @@ pub(crate) struct SourceArgs {
     pub(crate) kube: KubeArgs,
     #[command(flatten)]
     pub(crate) install: InstallArgs,
-}
-
-/// A decision, with what it was made from.
-pub(crate) struct Resolved {
-    pub(crate) decision: Decision,
-    pub(crate) facts: Facts,
-    pub(crate) index: Index,
-    pub(crate) resolver: Resolver,
-}
-
-impl SourceArgs {
-    pub(crate) async fn resolve(&self, account: &Name) -> anyhow::Result<Resolved> {
-        let Name { namespace, name } = account;
-        let (facts, mut index) = match self.files.read()? {
-            Some(manifests) => (manifests.index.facts(namespace, name), manifests.index),
-            None => {
-                let client = self.kube.connect().await?;
-                let facts = Facts::read(&client, namespace, name).await?;
-                let mut index = Index::default();
-                let api = Api::<LeanClusterAssociation>::all(client);
-                list(&api, ListParams::default(), |object| {
-                    index
-                        .cluster_associations
-                        .insert(Key::of(&object.metadata), object.spec);
-                })
-                .await?;
-                (facts, index)
-            }
-        };
-        self.install.load_file(&mut index)?;
-        let resolver = self.install.resolver();
-        let decision = index.resolve_with(&facts, &resolver, namespace, name, Timestamp::now());
-        Ok(Resolved {
-            decision,
-            facts,
-            index,
-            resolver,
-        })
-    }
-}
-
-/// Visits every object of a list, a page at a time.
-pub(crate) async fn list<K>(
-    api: &Api<K>,
-    params: ListParams,
-    mut visit: impl FnMut(K),
-) -> Result<(), ApiError>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
-    const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-    let action = format!("list {}", K::plural(&()));
-    let mut params = params.limit(500);
-    loop {
-        let page = tokio::time::timeout(PAGE_TIMEOUT, api.list(&params))
-            .await
-            .map_err(|_| ApiError::new(&action, "the API server did not answer in time"))?
-            .map_err(|error| ApiError::from_kube(&action, &error))?;
-        page.items.into_iter().for_each(&mut visit);
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => params = params.continue_token(&token),
-            None => return Ok(()),
-        }
-    }
 }
 
 /// `NAMESPACE/NAME`. Both parts have only the characters that Kubernetes allows, so they

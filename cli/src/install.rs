@@ -1,13 +1,13 @@
 //! The settings of the podcred that runs in a cluster, so that a command decides as it does.
 
 use jiff::Timestamp;
-use podcred_cluster::{Index, Manifests};
-use podcred_model::{Mode, Resolver};
+use podcred_cluster::{Facts, Index, Manifests};
+use podcred_model::{Decision, Mode, Resolver};
 use podcred_webhook::{InjectArgs, Injector};
 use serde_json::Value;
 
 use crate::api::{Api, Failure, flag, items, text};
-use crate::input::{InstallArgs, Name, Resolved, SourceArgs};
+use crate::input::{InstallArgs, Name, SourceArgs};
 
 /// A query for one component's objects, by the chart's labels.
 pub(crate) fn selector(component: &str) -> String {
@@ -26,6 +26,14 @@ pub(crate) struct Install {
     pub(crate) namespace: String,
     /// Why the settings may not be the install's.
     pub(crate) gap: Option<Failure>,
+}
+
+/// A decision, with what it was made from.
+pub(crate) struct Resolved {
+    pub(crate) decision: Decision,
+    pub(crate) facts: Facts,
+    pub(crate) index: Index,
+    pub(crate) resolver: Resolver,
 }
 
 impl Install {
@@ -78,30 +86,22 @@ impl Install {
 
     /// Decides for one service account, from manifests or else as the cluster's install does.
     pub(crate) async fn resolve(source: &SourceArgs, account: &Name) -> anyhow::Result<Resolved> {
-        if !source.files.files.is_empty() {
-            return source.resolve(account).await;
-        }
-        let install = Self::discover(&Api::connect(&source.kube).await?, &source.install).await?;
-        let Resolved {
-            facts,
-            index: listed,
-            ..
-        } = source.resolve(account).await?;
-        let Self {
-            resolver,
-            mut index,
-            ..
-        } = install;
-        index.cluster_associations = listed.cluster_associations;
-        let decision = index.resolve_with(
-            &facts,
-            &resolver,
-            &account.namespace,
-            &account.name,
-            Timestamp::now(),
-        );
+        let Name { namespace, name } = account;
+        let (resolver, index) = match source.files.read()? {
+            Some(Manifests { mut index, .. }) => {
+                source.install.load_file(&mut index)?;
+                (source.install.resolver(), index)
+            }
+            None => {
+                let api = Api::connect(&source.kube).await?;
+                let mut install = Self::discover(&api, &source.install).await?;
+                api.fill_one(&mut install.index, namespace, name).await?;
+                (install.resolver, install.index)
+            }
+        };
+        let facts = index.facts(namespace, name);
         Ok(Resolved {
-            decision,
+            decision: index.resolve_with(&facts, &resolver, namespace, name, Timestamp::now()),
             facts,
             index,
             resolver,

@@ -44,16 +44,7 @@ pub(super) async fn read(api: &Api, action: &str, path: &str) -> Result<Historie
 }
 
 fn record(histories: &mut Histories, event: &Value) {
-    let times = [
-        &event["series"]["lastObservedTime"],
-        &event["eventTime"],
-        &event["lastTimestamp"],
-    ];
-    let Some(time) = times
-        .into_iter()
-        .filter_map(|time| text(time).parse().ok())
-        .max()
-    else {
+    let Ok(time) = text(&event["eventTime"]).parse() else {
         return;
     };
     let (reason, uid) = (
