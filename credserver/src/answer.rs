@@ -1,25 +1,58 @@
 //! The route that the SDKs' container provider calls.
 
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::header::{ALLOW, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use podcred_model::{Code, Refusal, Token, names};
-use podcred_net::Limits;
+use podcred_net::{Lifecycle, Limits, Listener, Server};
 
 use crate::metrics::Metrics;
 
-pub(crate) type Answer = Response<Full<Bytes>>;
+type Answer = Response<Full<Bytes>>;
 
-pub(crate) fn limits() -> Limits {
-    Limits {
+/// What stands behind the route: a node's credserver, or a sidecar.
+pub(crate) trait Provider: Send + Sync + 'static {
+    /// The credentials of the caller that `proof` identifies, as the answer's body.
+    fn fetch(
+        &self,
+        proof: Result<&[u8], Refusal>,
+        ip: IpAddr,
+    ) -> impl Future<Output = Result<Bytes, Refusal>> + Send;
+
+    fn metrics(&self) -> &Metrics;
+}
+
+/// Serves until `life` stops, then drains.
+pub(crate) async fn serve(
+    provider: Arc<impl Provider>,
+    listeners: Vec<Listener>,
+    life: &Lifecycle,
+) {
+    let limits = Limits {
         header_bytes: Token::MAX_BYTES + 4096,
         ..Limits::default()
-    }
+    };
+    let handler = move |request, peer: SocketAddr| {
+        let provider = provider.clone();
+        async move {
+            match misdirected(&request) {
+                Some(answer) => answer,
+                None => respond(
+                    provider.fetch(proof(&request), peer.ip()).await,
+                    provider.metrics(),
+                ),
+            }
+        }
+    };
+    Server::new(limits).serve(listeners, life, handler).await;
 }
 
 /// The answer to a request for any other route, or with a body.
-pub(crate) fn misdirected<B>(request: &Request<B>) -> Option<Answer> {
+fn misdirected<B>(request: &Request<B>) -> Option<Answer> {
     let length = request.headers().get(CONTENT_LENGTH);
     let has_body = length.is_some_and(|length| length != "0");
     let status = match request.uri().path() {
@@ -40,7 +73,7 @@ pub(crate) fn misdirected<B>(request: &Request<B>) -> Option<Answer> {
 }
 
 /// What the caller sent to prove itself, bare or after `Bearer `.
-pub(crate) fn proof<B>(request: &Request<B>) -> Result<&[u8], Refusal> {
+fn proof<B>(request: &Request<B>) -> Result<&[u8], Refusal> {
     let value = request
         .headers()
         .get(AUTHORIZATION)
@@ -62,7 +95,7 @@ pub(crate) fn proof<B>(request: &Request<B>) -> Result<&[u8], Refusal> {
     }
 }
 
-pub(crate) fn respond(outcome: Result<Bytes, Refusal>, metrics: &Metrics) -> Answer {
+fn respond(outcome: Result<Bytes, Refusal>, metrics: &Metrics) -> Answer {
     match outcome {
         Ok(body) => {
             metrics.served.inc();

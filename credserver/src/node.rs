@@ -18,8 +18,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Request;
-use hyper::body::Incoming;
 use podcred_cluster::Key;
 use podcred_model::{Code, Refusal};
 use podcred_net::Lifecycle;
@@ -31,8 +29,9 @@ use self::pods::Pods;
 use self::reads::Reads;
 pub use self::run::NodeArgs;
 use self::tokens::Tokens;
-use crate::answer;
+use crate::answer::Provider;
 use crate::cache::{Cache, Caller, REVIEW_INTERVAL};
+use crate::metrics::Metrics;
 use crate::pod::{Denial, Pod, Verdict};
 
 /// A pod's read, its account's, and one more if that had begun before the pod was known.
@@ -64,15 +63,9 @@ enum Standing {
     Doubtful(Denial),
 }
 
-impl Node {
-    async fn handle(self: Arc<Self>, request: Request<Incoming>, ip: IpAddr) -> answer::Answer {
-        match answer::misdirected(&request) {
-            Some(answer) => answer,
-            None => answer::respond(
-                self.fetch(answer::proof(&request), ip).await,
-                &self.cache.metrics,
-            ),
-        }
+impl Provider for Node {
+    fn metrics(&self) -> &Metrics {
+        &self.cache.metrics
     }
 
     async fn fetch(&self, proof: Result<&[u8], Refusal>, ip: IpAddr) -> Result<Bytes, Refusal> {
@@ -111,7 +104,9 @@ impl Node {
         };
         fetched.map_err(|denial| ledger.refuse(&pod, Some(ip), &denial))
     }
+}
 
+impl Node {
     async fn find_out(&self, pod: &Pod) -> Verdict {
         // Until the watches have listed, the association that should win may be missing.
         if timeout(START_PATIENCE, self.life.ready()).await.is_err() {

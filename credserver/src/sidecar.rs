@@ -11,18 +11,16 @@ use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use bytes::Bytes;
-use http::Request;
-use hyper::body::Incoming;
 use jiff::Timestamp;
 use podcred_audit::{Component, Process};
 use podcred_model::{
     ClusterName, Code, Delivery, Grant, Lifetime, Mode, PolicyArn, Refusal, RoleArn, SessionPolicy,
     SessionTemplate, Source, Token, Via,
 };
-use podcred_net::{Lifecycle, Listener, Outbound, Server};
+use podcred_net::{Lifecycle, Listener, Outbound};
 use podcred_token::Unverified;
 
-use crate::answer;
+use crate::answer::{self, Provider};
 use crate::cache::{Cache, Caller};
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
@@ -150,10 +148,7 @@ impl SidecarArgs {
         }
         tokio::spawn(sidecar.clone().keep_fresh());
         tracing::info!(address = %listener.local_addr(), role = %sidecar.grant.role, "serving");
-        let handler = move |request, peer: SocketAddr| sidecar.clone().handle(request, peer.ip());
-        Server::new(answer::limits())
-            .serve(vec![listener], &life, handler)
-            .await;
+        answer::serve(sidecar, vec![listener], &life).await;
         audit.stop().await;
         Ok(())
     }
@@ -197,15 +192,9 @@ impl SidecarArgs {
     }
 }
 
-impl Sidecar {
-    async fn handle(self: Arc<Self>, request: Request<Incoming>, ip: IpAddr) -> answer::Answer {
-        match answer::misdirected(&request) {
-            Some(answer) => answer,
-            None => answer::respond(
-                self.fetch(answer::proof(&request), ip).await,
-                &self.cache.metrics,
-            ),
-        }
+impl Provider for Sidecar {
+    fn metrics(&self) -> &Metrics {
+        &self.cache.metrics
     }
 
     async fn fetch(&self, proof: Result<&[u8], Refusal>, ip: IpAddr) -> Result<Bytes, Refusal> {
@@ -234,7 +223,9 @@ impl Sidecar {
             .await
             .map_err(|denial| ledger.refuse(&pod, Some(ip), &denial))
     }
+}
 
+impl Sidecar {
     async fn keep_fresh(self: Arc<Self>) {
         loop {
             tokio::time::sleep(REVIEW_INTERVAL).await;

@@ -1,6 +1,5 @@
 //! A node's credserver that knows its cluster from files, for the demo.
 
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use jiff::Timestamp;
 use podcred_audit::Audit;
 use podcred_cluster::{Change, Index, Key, SharedIndex};
 use podcred_model::Resolver;
-use podcred_net::{Lifecycle, Listener, Outbound, Server};
+use podcred_net::{Lifecycle, Listener, Outbound};
 use podcred_sts::{Sts, StsArgs};
 use podcred_token::KeySet;
 use tokio::time::Instant;
@@ -83,9 +82,6 @@ impl Offline {
             cache: Cache::new(Arc::new(upstream), ledger, metrics, Timestamp::now),
         });
         tokio::spawn(node.clone().keep_current());
-        let handler = move |request, peer: SocketAddr| node.clone().handle(request, peer.ip());
-        Server::new(answer::limits())
-            .serve(vec![listener], &life, handler)
-            .await;
+        answer::serve(node, vec![listener], &life).await;
     }
 }

@@ -15,7 +15,7 @@ use podcred_cluster::{
     ApiError, AssociationsFile, ClusterArgs, Events, LeanClusterAssociation, Metadata, SharedIndex,
     watch,
 };
-use podcred_net::{Guard, Lifecycle, Listeners, Outbound, Server};
+use podcred_net::{Guard, Lifecycle, Listeners, Outbound};
 use tokio::time::Instant;
 
 use super::accounts::Accounts;
@@ -198,10 +198,7 @@ impl NodeArgs {
             .map(|listener| listener.local_addr())
             .collect();
         tracing::info!(?addresses, "listening");
-        let handler = move |request, peer: SocketAddr| node.clone().handle(request, peer.ip());
-        Server::new(answer::limits())
-            .serve(listeners, &life, handler)
-            .await;
+        answer::serve(node, listeners, &life).await;
         audit.stop().await;
         Ok(())
     }
