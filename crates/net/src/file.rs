@@ -10,8 +10,9 @@ use bytes::Bytes;
 use tokio::time::sleep;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a file must rest before it is read, so that half of a write is not taken for the whole.
-const SETTLE_TIME: Duration = Duration::from_millis(200);
+/// How long a file must rest before it is read. A save in place leaves it empty or cut for a
+/// moment, and what is left may be valid.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
 
 /// Reads a whole file of at most `limit` bytes.
 pub fn read_file(path: &Path, limit: usize) -> Result<Bytes, FileError> {
@@ -139,6 +140,24 @@ mod tests {
         );
         publish("3", "two");
         assert_eq!(watch.changed().await.unwrap(), "two");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn half_of_a_slow_save_is_never_seen() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("file");
+        for began in (0..3000).step_by(100) {
+            fs::write(&path, "old").unwrap();
+            let mut watch = FileWatch::new(&path, 9);
+            watch.read().unwrap();
+            let save = async {
+                sleep(Duration::from_millis(began)).await;
+                fs::write(&path, "").unwrap();
+                sleep(Duration::from_millis(900)).await;
+                fs::write(&path, "newer").unwrap();
+            };
+            assert_eq!(tokio::join!(watch.changed(), save).0.unwrap(), "newer");
+        }
     }
 
     #[tokio::test(start_paused = true)]
