@@ -16,6 +16,7 @@ class Relay:
         self._port = net.free_port()
         self.address = f"127.0.0.1:{self._port}"
         self._sockets: list[socket.socket] = []
+        self._deaf: set[socket.socket] = set()
         self._flowing = threading.Event()
         self._lock = threading.Lock()
         self.restore()
@@ -38,6 +39,11 @@ class Relay:
     def freeze(self) -> None:
         """Keeps and accepts connections, and passes nothing on."""
         self._flowing.clear()
+
+    def forget(self) -> None:
+        """As a firewall that lost its state: open connections go silent, and new ones work."""
+        with self._lock:
+            self._deaf.update(self._sockets)
 
     def restore(self) -> None:
         self._flowing.set()
@@ -63,8 +69,10 @@ class Relay:
         with suppress(OSError):
             while data := source.recv(65536):
                 self._flowing.wait()
-                sink.sendall(data)
-        _hang_up(sink)
+                if sink not in self._deaf:
+                    sink.sendall(data)
+        if sink not in self._deaf:
+            _hang_up(sink)
 
 
 def _hang_up(connection: socket.socket) -> None:

@@ -56,6 +56,18 @@ def test_api_server_lost_and_its_history_compacted(
     assert "Ok" not in outcomes[outcomes.index("PodNotFound") :]
 
 
+@pytest.mark.long
+def test_api_server_connections_dying_with_no_reset(link, pods, credserver, new_crowd, verdict):
+    crowd = new_crowd(credserver)
+    doomed, *_ = crowd.serve(pods(20))
+    link.forget()
+    crowd.excuse(doomed)
+    doomed.workload.pod.delete()
+    # kube's own default would take five minutes.
+    eventually(lambda: doomed.fetches[-1].outcome == "PodNotFound", timeout=150)
+    verdict(crowd)
+
+
 def test_credserver_starting_while_the_api_server_is_down(
     link, pods, credserver, new_crowd, verdict, scale
 ):

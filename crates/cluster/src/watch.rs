@@ -11,6 +11,10 @@ use serde::de::DeserializeOwned;
 
 use crate::{ApiError, Change, Key, Table};
 
+/// A watch is renewed this often. A connection that died with no reset looks like a quiet one, so
+/// this bounds how long a change can go unseen.
+const RENEWAL_SECONDS: u32 = 50;
+
 /// Reports each change, and each failure; after a failure it retries, with backoff.
 ///
 /// The first change is a [`Change::Reset`]. `compact` sees each object as it arrives, so
@@ -23,7 +27,7 @@ pub async fn watch<K, V>(
 ) where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut events = pin!(watcher(api, config).default_backoff());
+    let mut events = pin!(watcher(api, config.timeout(RENEWAL_SECONDS)).default_backoff());
     let mut listed = Table::new();
     while let Some(event) = events.next().await {
         match event {
