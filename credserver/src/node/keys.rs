@@ -332,3 +332,45 @@ impl KeySource for FixedKeys {
         Box::pin(async { Ok(self.0.clone()) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use podcred_net::OutboundArgs;
+    use serde_json::json;
+
+    use super::*;
+
+    /// The API server lists one key, and a review has vouched for the key `new`.
+    async fn after_a_review(listed: &str) -> Keys {
+        // The curve's base point: a valid public key that needs no generating.
+        let (x, y) = (
+            "axfR8uEsQkf4vOblY6RA8ncDfYEt6zOg9KE5RdiYwpY",
+            "T-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU",
+        );
+        let set = json!({"keys": [{"kty": "EC", "crv": "P-256", "kid": listed, "x": x, "y": y}]});
+        let mut keys = Keys::fixed("", KeySet::parse(set.to_string().as_bytes()).unwrap());
+        // With no issuer and no token, nothing is called.
+        lock(&keys.issuers).clear();
+        let unused = kube::Config::new("http://127.0.0.1".parse().unwrap());
+        keys.fallbacks = Some(Fallbacks {
+            public: OnceLock::new(),
+            reviewed_key: Mutex::new(Some("new".into())),
+            outbound: Outbound::new(&OutboundArgs::default()).unwrap(),
+            client: Client::try_from(unused).unwrap(),
+            budget: Budget::new(REVIEWS_EACH_SECOND, REVIEW_BURST),
+            metrics: Metrics::new(&mut podcred_net::registry()),
+        });
+        keys.own.first_fetch().await;
+        keys.tidy();
+        keys
+    }
+
+    #[tokio::test]
+    async fn a_review_stands_only_until_the_api_server_lists_its_key() {
+        assert!(after_a_review("old").await.still_vouch(&Voucher::Review));
+
+        let listed = after_a_review("new").await;
+        assert!(!listed.still_vouch(&Voucher::Review));
+        assert!(listed.still_vouch(&Voucher::Key("new".into())));
+    }
+}
