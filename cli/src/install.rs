@@ -108,6 +108,11 @@ impl Install {
         })
     }
 
+    /// Whether the webhook's Deployment was looked for, and is not there.
+    pub(crate) fn is_absent(&self) -> bool {
+        self.deployment.is_null() && self.gap.is_none()
+    }
+
     /// One of the webhook's flags.
     pub(crate) fn flag(&self, name: &str) -> Option<&str> {
         flag(&self.pod()["containers"][0], name)

@@ -9,6 +9,7 @@ from doctor.install import REGISTRATION, causes, encoded, findings
 from support import net
 from support.cluster import manifest
 from support.sandbox import ACCOUNT
+from support.tools import podcred
 from support.wait import eventually
 
 ROLE = f"arn:aws:iam::{ACCOUNT}:role/api"
@@ -39,6 +40,21 @@ def test_a_healthy_install_passes_every_check(install, workload):
 def test_the_registration_was_deleted(install):
     with install.changed(REGISTRATION, "podcred", None):
         diagnose(install, "webhook-not-registered")
+
+
+def test_a_new_cluster_with_kubernetes_own_issuer(new_cluster):
+    bare = new_cluster(crds=False, issuer="https://kubernetes.default.svc.cluster.local")
+
+    def doctor():
+        done = podcred("doctor", "-o", "json", "--kubeconfig", bare.kubeconfig, expect=1)
+        return json.loads(done.stdout)
+
+    [finding] = doctor()["findings"]
+    assert finding["cause"] == "not-installed"
+    assert finding["commands"][0].startswith("helm install podcred")
+
+    bare.install_crds()
+    eventually(doctor, lambda report: causes(report) == ["issuer-not-public", "not-installed"])
 
 
 def test_the_webhook_is_down(install):

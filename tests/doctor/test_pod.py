@@ -150,6 +150,27 @@ def test_an_edit_that_a_running_pod_cannot_see(install, namespace, workload, mod
     assert report["containers"][0]["roleArn"] == api.role
 
 
+def test_a_sidecar_that_cannot_start(install, namespace, workload):
+    api = workload(mode="sidecar")
+    [sidecar] = api.pod.manifest["spec"]["initContainers"]
+    status = {"name": sidecar["name"], "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+    status |= {"image": sidecar["image"], "imageID": "", "ready": False, "restartCount": 0}
+    change = {"status": {"initContainerStatuses": [status]}}
+    namespace.patch("Pod", f"{api.pod.name}/status", change)
+    [finding] = findings(install.doctor(named(api.pod), env=install.sandbox.user()))
+    assert finding["cause"] == "sidecar-not-ready"
+    assert finding["message"].endswith("ImagePullBackOff")
+
+
+def test_a_pod_admitted_with_no_role(install, namespace):
+    namespace.service_account("api")
+    policy = {"Version": "2012-10-17", "Statement": []}
+    namespace.association("api", ROLE, mode="web-identity", sessionPolicy=json.dumps(policy))
+    pod = namespace.pod("api", "api")
+    assert causes(install.doctor(named(pod))) == ["no-role"]
+    assert causes(install.doctor()) == ["no-role"]
+
+
 def test_a_pod_on_a_node_with_no_credserver(install, namespace, workload):
     workload()
     pod = namespace.pod("elsewhere", "api", nodeName="fargate-1")

@@ -9,7 +9,9 @@ use x509_parser::pem::Pem;
 
 use super::report::{Finding, or_ok};
 use crate::api::{Failure, has_condition, items, text};
+use crate::install::Install;
 
+pub(super) const CRD_MISSING: &str = "crd-missing";
 const APPLY_CRDS: &str = "podcred crds | kubectl apply --server-side --force-conflicts -f -";
 
 pub(super) fn logs(namespace: &str) -> String {
@@ -48,7 +50,7 @@ pub(super) fn definitions(pairs: &[(Value, Option<Value>)]) -> Vec<Finding> {
     }
     let absent = (!absent.is_empty()).then(|| {
         Finding::problem(
-            "crd-missing",
+            CRD_MISSING,
             "the cluster does not serve these kinds, so the servers cannot start",
         )
         .about(absent)
@@ -82,12 +84,25 @@ fn is_ours(name: &str) -> bool {
     name.ends_with(".podcred.dev")
 }
 
-pub(super) fn not_registered(namespace: &str) -> Finding {
+pub(super) fn not_installed(namespace: &str) -> Finding {
+    let message = format!("podcred is not installed: {namespace} has no Deployment of the webhook");
+    Finding::problem("not-installed", message)
+        .remedy("Check that this is the cluster you meant. Then install the chart, with your values:")
+        .run(format!(
+            "helm install podcred charts/podcred -n {namespace} --create-namespace --values values.yaml"
+        ))
+}
+
+pub(super) fn not_registered(install: &Install) -> Finding {
+    let namespace = &install.namespace;
+    if install.is_absent() {
+        return not_installed(namespace);
+    }
     Finding::problem(
         "webhook-not-registered",
         "no MutatingWebhookConfiguration calls podcred, so no pod is injected",
     )
-    .remedy("Install or upgrade the chart, which makes it:")
+    .remedy("Upgrade the chart, which makes it:")
     .run(format!(
         "helm upgrade podcred charts/podcred -n {namespace} --reuse-values"
     ))

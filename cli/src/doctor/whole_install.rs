@@ -20,8 +20,18 @@ pub(super) async fn examine(mut visit: Visit<'_>) -> anyhow::Result<Report> {
             format!("podcred in cluster {name}")
         }),
     );
+    let definitions = definitions(&visit).await?;
+    // Every check would fail, and definitions applied by hand would make Helm refuse to install.
+    if visit.install.is_absent()
+        && definitions
+            .iter()
+            .any(|it| it.cause == webhook::CRD_MISSING)
+    {
+        report.add("crds", [webhook::not_installed(&visit.install.namespace)]);
+        return Ok(report);
+    }
     report.add("settings", visit.settings());
-    report.add("crds", definitions(&visit).await?);
+    report.add("crds", definitions);
 
     visit
         .progress
@@ -95,7 +105,7 @@ async fn admission(visit: &Visit<'_>, report: &mut Report) {
     let configurations = api.list("list mutatingwebhookconfigurations", path).await;
     let entries = configurations.as_deref().map(webhook::entries);
     if entries.as_ref().is_ok_and(Vec::is_empty) {
-        return report.add("webhook", [webhook::not_registered(namespace)]);
+        return report.add("webhook", [webhook::not_registered(install)]);
     }
 
     let (probed, account) = probe_account(&install.index, visit.args.probe_namespace.as_deref());
