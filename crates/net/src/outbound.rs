@@ -173,7 +173,7 @@ impl fmt::Debug for Outbound {
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum OutboundError {
-    #[error("cannot connect to {target}: {cause}")]
+    #[error("cannot connect to {target}: {cause}{}", remedy(cause))]
     Connect { target: Target, cause: String },
     #[error("the call to {target} broke off: {cause}")]
     Transfer { target: Target, cause: String },
@@ -216,6 +216,14 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+fn remedy(cause: &str) -> &'static str {
+    if cause.ends_with("UnknownIssuer") {
+        "; name the certificate's authority with --extra-ca"
+    } else {
+        ""
     }
 }
 

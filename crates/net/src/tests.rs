@@ -331,7 +331,7 @@ async fn tls_needs_the_extra_ca_and_follows_its_files() {
         .await
         .unwrap_err();
     assert!(
-        error.is_connect() && error.to_string().contains("certificate"),
+        error.is_connect() && error.to_string().ends_with("--extra-ca"),
         "{error}"
     );
 
