@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from chart.render import ASSOCIATION, CHART, EVERYTHING, ROLE, pod_of, render, template
+from chart.render import ASSOCIATION, CHART, EVERYTHING, REQUIRED, ROLE, pod_of, render, template
 from support.tools import need, podcred, run
 
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
@@ -192,3 +192,12 @@ def test_a_bad_value_is_refused_with_the_remedy(values, message):
 def test_kubernetes_1_30_is_the_oldest():
     assert "DaemonSet" in template({}, "--kube-version=v1.30.4-eks-a737599").stdout
     assert "1.30" in template({}, "--kube-version=v1.29.9", expect=1).stderr
+
+
+def test_the_association_in_the_notes_can_be_pasted():
+    install = [need("helm"), "install", "podcred", CHART, "--dry-run=client", "--values=-"]
+    notes = run(*install, stdin=json.dumps(REQUIRED)).stdout.partition("NOTES:")[2]
+    pasted = re.search(r"^ *kubectl apply.*?^ *YAML\n", notes, re.MULTILINE | re.DOTALL)[0]
+    done = run("bash", "-c", f"kubectl() {{ cat; }}\n{pasted}")
+    assert done.stderr == ""
+    assert yaml.safe_load(done.stdout)["kind"] == "IamRoleAssociation"
