@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
@@ -98,6 +98,13 @@ struct Sidecar {
     grant: Arc<Grant>,
     secret: Token,
     token_file: PathBuf,
+    last_read: Mutex<LastRead>,
+}
+
+struct LastRead {
+    identity: (Arc<Pod>, Token),
+    /// False once a later read has failed.
+    is_current: bool,
 }
 
 impl SidecarArgs {
@@ -140,6 +147,10 @@ impl SidecarArgs {
             grant,
             secret,
             token_file: self.token_file,
+            last_read: Mutex::new(LastRead {
+                identity: (pod, token),
+                is_current: true,
+            }),
         });
 
         self.common.answer_probes(&life)?;
@@ -199,16 +210,14 @@ impl Provider for Sidecar {
 
     async fn fetch(&self, proof: Result<&[u8], Refusal>, ip: IpAddr) -> Result<Bytes, Refusal> {
         let ledger = &self.cache.ledger;
-        let identity = proof.and_then(|proof| {
+        let proven = proof.and_then(|proof| {
             verify_slices_are_equal(proof, self.secret.expose().as_bytes()).map_err(|_| {
                 let message = "the Authorization header is not this pod's secret; send the text of the sidecar's --auth-token-file";
                 Refusal::new(Code::InvalidToken, message)
-            })?;
-            own_identity(&self.token_file).map_err(|cause| {
-                Refusal::new(Code::Unavailable, format!("the sidecar cannot use the pod's token: {cause}"))
             })
         });
-        let (pod, token) = identity.map_err(|refusal| ledger.refuse_stranger(ip, refusal))?;
+        proven.map_err(|refusal| ledger.refuse_stranger(ip, refusal))?;
+        let (pod, token) = self.identity();
         let caller = Caller {
             pod: &pod,
             token: token.expose().as_bytes(),
@@ -226,12 +235,33 @@ impl Provider for Sidecar {
 }
 
 impl Sidecar {
+    /// The token in the file or, while that cannot be read, the last one that could.
+    fn identity(&self) -> (Arc<Pod>, Token) {
+        let read = own_identity(&self.token_file);
+        let mut last = self
+            .last_read
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        match read {
+            Ok(identity) => {
+                *last = LastRead {
+                    identity,
+                    is_current: true,
+                }
+            }
+            Err(cause) if std::mem::take(&mut last.is_current) => {
+                tracing::warn!("keeping the pod's last token: {cause}");
+            }
+            Err(_) => {}
+        }
+        last.identity.clone()
+    }
+
     async fn keep_fresh(self: Arc<Self>) {
         loop {
             tokio::time::sleep(REVIEW_INTERVAL).await;
-            if let Ok((pod, token)) = own_identity(&self.token_file) {
-                self.cache.offer_token(&pod, token.expose().as_bytes());
-            }
+            let (pod, token) = self.identity();
+            self.cache.offer_token(&pod, token.expose().as_bytes());
             self.cache.review(|_| None);
         }
     }
