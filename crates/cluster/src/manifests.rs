@@ -95,11 +95,6 @@ impl Manifests {
 }
 
 impl Object {
-    /// Whether it is one of podcred's two kinds.
-    pub fn is_association(&self) -> bool {
-        [NAMESPACED_KIND, CLUSTER_KIND].contains(&self.kind.as_str())
-    }
-
     fn add_to(&self, index: &mut Index) -> Result<(), Mistake> {
         let is_ours = self.api_version.starts_with(names::GROUP);
         match (self.api_version.as_str(), self.kind.as_str()) {

@@ -35,11 +35,6 @@ impl Glob {
         &self.text
     }
 
-    /// Whether it matches only its own text.
-    pub fn is_literal(&self) -> bool {
-        self.pattern.is_none()
-    }
-
     /// Whether it has only the characters of Kubernetes names, and wildcards.
     pub fn can_match_a_name(&self) -> bool {
         let is_allowed =

@@ -63,8 +63,6 @@ pub const IRSA_AUDIENCE: &str = "eks.amazonaws.com/audience";
 pub const IRSA_REGIONAL_STS: &str = "eks.amazonaws.com/sts-regional-endpoints";
 /// The life of IRSA's token, on a service account or a pod.
 pub const IRSA_TOKEN_EXPIRATION: &str = "eks.amazonaws.com/token-expiration";
-/// The containers that IRSA leaves alone, on a pod.
-pub const IRSA_SKIP_CONTAINERS: &str = "eks.amazonaws.com/skip-containers";
 
 /// The audience of a token that goes to STS.
 pub const STS_AUDIENCE: &str = "sts.amazonaws.com";

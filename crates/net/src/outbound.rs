@@ -184,11 +184,6 @@ pub enum OutboundError {
 }
 
 impl OutboundError {
-    /// Whether the time ran out.
-    pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::Timeout { .. })
-    }
-
     /// Whether the request is known not to have been sent.
     pub fn is_connect(&self) -> bool {
         matches!(self, Self::Connect { .. })
