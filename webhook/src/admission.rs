@@ -1,7 +1,8 @@
 //! The `admission.k8s.io/v1` review, in and out.
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::Simd;
+use base64::engine::general_purpose::PAD;
 use serde::Deserialize;
 
 use crate::inject::Mutation;
@@ -78,7 +79,7 @@ impl<'a> Review<'a> {
         answer.push_str(Json::of(&self.uid).as_str());
         if let Some(patch) = patch {
             answer.push_str(r#","patchType":"JSONPatch","patch":""#);
-            STANDARD.encode_string(patch, &mut answer);
+            Simd::standard(PAD).encode_string(patch, &mut answer);
             answer.push('"');
         }
         if !mutation.warnings.is_empty() {

@@ -107,7 +107,8 @@ impl Patch {
         }
         let mut values = values.into_iter();
         if exists {
-            values.for_each(|value| self.add(format_args!("{path}/-"), value));
+            let end = format!("{path}/-");
+            values.for_each(|value| self.add(&end, value));
         } else if let Some(first) = values.next() {
             self.begin("add", path);
             self.0.extend([r#","value":["#, &first.0]);

@@ -226,10 +226,10 @@ impl AssociationSpec {
     }
 
     fn render_role(&self, variables: &Variables<'_>) -> Result<RoleArn, Invalid> {
-        self.role_arn
-            .trim()
-            .parse::<RoleTemplate>()?
-            .render(variables)
+        let text = self.role_arn.trim();
+        // Most name no variable, and a plain ARN is quicker to check.
+        text.parse()
+            .or_else(|_| text.parse::<RoleTemplate>()?.render(variables))
     }
 }
 

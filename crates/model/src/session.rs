@@ -1,6 +1,7 @@
 //! A session's name and its policies.
 
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::de::IgnoredAny;
@@ -66,9 +67,11 @@ impl SessionTemplate {
 
 impl Default for SessionTemplate {
     fn default() -> Self {
-        "{cluster}.{namespace}.{pod}"
-            .parse()
-            .expect("the default is a template")
+        static DEFAULT: LazyLock<SessionTemplate> = LazyLock::new(|| {
+            let parsed = "{cluster}.{namespace}.{pod}".parse();
+            parsed.expect("the default is a template")
+        });
+        DEFAULT.clone()
     }
 }
 

@@ -22,7 +22,7 @@ use rustix::io::Errno;
 use rustix::net::SocketFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use tokio::io::{AsyncRead, AsyncWrite, Interest};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, Interest};
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
@@ -252,7 +252,11 @@ where
             };
             // Boxed, so that plain connections do not carry the room for TLS.
             Box::pin(async {
-                match tls.accept(socket).await {
+                // rustls asks for 4 KiB at a time, which is less than most requests.
+                match tls
+                    .accept(BufReader::with_capacity(MIN_BUFFER, socket))
+                    .await
+                {
                     Ok(stream) => server.converse(stream, peer, slot).await,
                     Err(error) => tracing::debug!(%peer, %error, "the TLS handshake failed"),
                 }
