@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from measure import SERVER_CORE, alternate, cpu_each, pin, report, workspace, wrk
+from measure import ON_SERVER_CORE, alternate, cpu_each, pin, report, workspace, wrk
 from support import jwt, net, tls
 from support.process import Server
 from support.sandbox import ACCOUNT, Sandbox
@@ -85,8 +85,7 @@ def start_broker(
     certificate = tls.Authority(folder).issue()
     flags: list[str | Path] = ["--config", path, "--sts-endpoint", sts.url]
     flags += ["--tls-cert", certificate.cert, "--tls-key", certificate.key]
-    wrapper = ["taskset", "-c", str(SERVER_CORE)]
-    broker = stack.enter_context(Server("broker", flags, folder, wrapper=wrapper))
+    broker = stack.enter_context(Server("broker", flags, folder, wrapper=ON_SERVER_CORE))
     url = f"https://{broker.address}"
     keys = net.request("GET", f"{url}/.well-known/jwks.json", ca=certificate.ca).json
     sts.provider(ISSUER, jwks=keys)
@@ -149,4 +148,5 @@ def main() -> None:
                 report("  that broker's private memory", fleet.memory_kib() / 1024, "MiB")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -52,7 +52,9 @@ def beside_misses(node: Node, server: Credserver, tokens: list[str]) -> None:
     node.sandbox.fault("latency", seconds=PACED_SECONDS + 1, roleArn=role)
     batches = [node.tokens(f"slow-{n}", SLOW_PODS, "slow") for n in range(5)]
     busy, quiet = alternate(
-        lambda: paced_p99(server, tokens, batches.pop()), lambda: paced_p99(server, tokens, [])
+        lambda: paced_p99(server, tokens, batches.pop()),
+        lambda: paced_p99(server, tokens, []),
+        rounds=len(batches),
     )
     node.sandbox.heal()
     what = f"p99 of cached fetches while {SLOW_PODS} pods miss on a slow STS"
@@ -101,4 +103,5 @@ def main() -> None:
         beside_misses(node, server, tokens)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -84,4 +84,5 @@ def main() -> None:
         report("peak memory", doctor.peak_mib, "MiB", baseline=(name, kubectl.peak_mib))
 
 
-main()
+if __name__ == "__main__":
+    main()

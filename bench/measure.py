@@ -17,6 +17,8 @@ from support.tools import need, run
 
 # The server under test has one core, and the load has another.
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+# A server that starts so has one worker thread, as nginx has one worker.
+ON_SERVER_CORE = ["taskset", "-c", str(SERVER_CORE)]
 
 
 @contextmanager
@@ -43,7 +45,7 @@ def wrk(
     body: Path | None = None,
     *,
     connections: int = 16,
-    seconds: int = 2,
+    seconds: int = 1,
 ) -> int:
     """Sends each set of headers in turn, by POST if there is a body. Returns how many requests
     were answered; any failure is an error.
@@ -74,7 +76,7 @@ def cpu_each(pid: int, load: Callable[[], int]) -> float:
     return (cpu_seconds(pid) - before) / count * 1e6
 
 
-def alternate(*measures: Callable[[], float], rounds: int = 5) -> list[float]:
+def alternate(*measures: Callable[[], float], rounds: int = 15) -> list[float]:
     """The median of each. They take turns, so that noise on the machine meets them alike."""
     results = [[measure() for measure in measures] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*results, strict=True)]

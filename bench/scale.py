@@ -90,4 +90,5 @@ def main() -> None:
         memory_under_churn(node, tokens)
 
 
-main()
+if __name__ == "__main__":
+    main()

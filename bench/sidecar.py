@@ -65,4 +65,5 @@ def main() -> None:
         report("sidecars with a connection to the API server", to_api, "", at_most=0)
 
 
-main()
+if __name__ == "__main__":
+    main()

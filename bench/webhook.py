@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from measure import Nginx, alternate, cpu_each, pin, report, workspace, wrk
+from measure import ON_SERVER_CORE, Nginx, alternate, cpu_each, pin, report, workspace, wrk
 from support import net
 from support.cluster import Cluster, Object, manifest
 from support.namespace import Namespace
@@ -33,10 +33,15 @@ class Install:
 
     def webhook(self) -> Webhook:
         flags = ["--default-region=eu-west-1", "--namespace=payments"]
-        server = Webhook(self.namespace, flags, self.folder, reconcile=True, register=False)
-        self.stack.enter_context(server)
-        pin(server.pid)
-        return server
+        server = Webhook(
+            self.namespace,
+            flags,
+            self.folder,
+            reconcile=True,
+            register=False,
+            wrapper=ON_SERVER_CORE,
+        )
+        return self.stack.enter_context(server)
 
     def body(self, more_containers: int = 0) -> Path:
         path = self.folder / f"review-{more_containers}.json"
