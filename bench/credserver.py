@@ -85,7 +85,9 @@ def first_fetch(node: Node, server: Credserver) -> None:
     report("first fetch past STS's own time, account already read", added, "ms", at_most=2)
     report("new connections to STS for those", node.sandbox.connections() - connections, "")
     alone = [added_ms(node.tokens(f"alone-{n}", 1, "account-0")[0]) for n in range(50)]
-    report("the same, with the read of a new pod's account", statistics.median(alone), "ms")
+    report(
+        "the same, with the read of a new pod's account", statistics.median(alone), "ms", at_most=2
+    )
 
 
 def main() -> None:
