@@ -1,7 +1,7 @@
 //! The client of the broker's `POST /v1/exchange`.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use crate::exchange::Failed;
+use crate::lock;
 use crate::start::read_token;
 
 /// Past one of the broker's attempts at STS. With several brokers that hang, this adds up.
@@ -113,9 +114,7 @@ impl Brokers {
 
 impl Broker {
     fn demoted_until(&self) -> std::sync::MutexGuard<'_, Instant> {
-        self.demoted_until
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.demoted_until)
     }
 }
 

@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,6 +27,7 @@ use self::held::Held;
 use self::slot::{Next, Slot};
 use crate::exchange::{Exchange, Failed};
 use crate::ledger::Ledger;
+use crate::lock;
 use crate::metrics::Metrics;
 use crate::pod::{Denial, Pod, Verdict};
 
@@ -354,7 +355,7 @@ impl Cache {
     }
 
     fn slots(&self) -> MutexGuard<'_, HashMap<Box<str>, Slot>> {
-        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.slots)
     }
 }
 

@@ -16,6 +16,12 @@ mod pod;
 mod sidecar;
 mod start;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use node::{NodeArgs, Offline};
 pub use sidecar::SidecarArgs;
 pub use start::StartError;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

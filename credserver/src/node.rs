@@ -14,7 +14,7 @@ mod run;
 mod tokens;
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -31,6 +31,7 @@ pub use self::run::NodeArgs;
 use self::tokens::Tokens;
 use crate::answer::Provider;
 use crate::cache::{Cache, Caller, REVIEW_INTERVAL};
+use crate::lock;
 use crate::metrics::Metrics;
 use crate::pod::{Denial, Pod, Verdict};
 
@@ -190,8 +191,4 @@ impl Standing {
             )),
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
@@ -23,6 +23,7 @@ use podcred_token::Unverified;
 use crate::answer::{self, Provider};
 use crate::cache::{Cache, Caller};
 use crate::ledger::Ledger;
+use crate::lock;
 use crate::metrics::Metrics;
 use crate::pod::Pod;
 use crate::start::{CommonArgs, StartError, read_token};
@@ -238,10 +239,7 @@ impl Sidecar {
     /// The token in the file or, while that cannot be read, the last one that could.
     fn identity(&self) -> (Arc<Pod>, Token) {
         let read = own_identity(&self.token_file);
-        let mut last = self
-            .last_read
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last_read);
         match read {
             Ok(identity) => {
                 *last = LastRead {

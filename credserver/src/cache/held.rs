@@ -1,7 +1,7 @@
 //! One set of credentials: its encoded answer, its times, and who has had it.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::{Caller, Now};
 use crate::ledger::Ledger;
+use crate::lock;
 use crate::pod::Pod;
 
 /// With 15 minutes left, several SDKs fetch again on every use.
@@ -105,7 +106,7 @@ impl Held {
     /// The body, if it has gone out before. This is all that a cached fetch does for the log.
     pub(super) fn count_repeat(&self, caller: &Caller<'_>, ledger: &Ledger) -> Option<Bytes> {
         self.logged.get()?;
-        let mut repeats = self.repeats.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut repeats = lock(&self.repeats);
         let counts_this_caller = |visitor: &Option<Visitor>| {
             visitor
                 .as_ref()
