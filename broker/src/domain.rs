@@ -219,10 +219,7 @@ impl Loader {
 
     /// Call it before reading the file, so that no later change is missed.
     fn watch(&mut self, path: &Path, limit: usize) {
-        let mut watch = FileWatch::new(path, limit);
-        // The read that follows reports the error.
-        let _ = watch.read();
-        self.watches.push(watch);
+        self.watches.push(FileWatch::from_now(path, limit));
     }
 
     async fn signing_keys(

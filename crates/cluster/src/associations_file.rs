@@ -24,9 +24,7 @@ impl AssociationsFile {
 
     /// As [`read`](Self::read), for a server that will follow the file.
     pub fn load(path: &Path, index: &mut Index) -> Result<Self, Mistake> {
-        let mut watch = FileWatch::new(path, MAX_FILE_BYTES as usize);
-        // First, so that no later change is missed. The read that follows reports any error.
-        let _ = watch.read();
+        let watch = FileWatch::from_now(path, MAX_FILE_BYTES as usize);
         Self::read(path, index)?;
         Ok(Self {
             path: path.to_owned(),

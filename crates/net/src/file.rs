@@ -59,6 +59,14 @@ impl FileWatch {
         }
     }
 
+    /// Waits for changes from now on. Call it before reading the file by other means, so that
+    /// no later change is missed; that read reports any error.
+    pub fn from_now(path: impl Into<PathBuf>, limit: usize) -> Self {
+        let mut watch = Self::new(path, limit);
+        let _ = watch.read();
+        watch
+    }
+
     /// Reads the file now. [`changed`](Self::changed) then waits for something else.
     pub fn read(&mut self) -> Result<Bytes, FileError> {
         let result = read_file(&self.path, self.limit);
