@@ -331,9 +331,10 @@ async fn tls_needs_the_extra_ca_and_follows_its_files() {
         .await
         .unwrap_err();
     assert!(
-        error.is_connect() && error.to_string().ends_with("--extra-ca"),
+        error.is_connect() && error.to_string().contains("peer certificate"),
         "{error}"
     );
+    assert!(error.to_string().ends_with("--extra-ca"), "{error}");
 
     let renewed = Outbound::new(&write_pair(dir.path())).unwrap();
     let reloaded = async {
